@@ -1,0 +1,1 @@
+"""Networks, losses, loaders, training and metrics."""

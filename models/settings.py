@@ -1,0 +1,7 @@
+"""Settings."""
+
+from radioloom.settings import Settings
+
+
+class RunSettings(Settings):
+    pass

@@ -1,0 +1,1 @@
+"""Element sets, propagation, constellations, links and global spectrum grids."""

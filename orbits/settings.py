@@ -1,0 +1,11 @@
+"""Settings."""
+
+from radioloom.settings import Settings
+
+
+class Scenario(Settings):
+    pass
+
+
+class SpectrumSettings(Settings):
+    pass

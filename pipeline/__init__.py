@@ -1,0 +1,1 @@
+"""Parameters, stages, stores, workers and the command line."""

@@ -1,0 +1,65 @@
+"""Outputs appear whole or not at all, and never replace what radioloom did not write."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from radioloom.errors import InputError
+
+
+def _beside(path: Path, purpose: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.stem}.{purpose}-{uuid.uuid4().hex[:8]}{path.suffix}")
+
+
+@contextmanager
+def staged_folder(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
+    """Yield an empty work folder that becomes `path` if the block succeeds.
+
+    An existing `path` is replaced only if it is empty or `is_ours` recognises everything in it as an
+    earlier output of the same `kind`.
+    """
+    path = path.resolve()
+
+    def check() -> None:
+        if path.exists() and not (path.is_dir() and (not any(path.iterdir()) or is_ours(path))):
+            raise InputError(f"{path} holds something other than {kind}. Choose another output, or move it.")
+
+    check()
+    work, old = _beside(path, "partial"), _beside(path, "replaced")
+    work.mkdir()
+    try:
+        yield work
+        check()
+        if path.exists():
+            path.rename(old)
+        work.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yield a temporary name, with the same suffix, that becomes `path` if the block succeeds."""
+    work = _beside(path, "partial")
+    try:
+        yield work
+        work.replace(path)
+    finally:
+        work.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with staged_file(path) as work:
+        work.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

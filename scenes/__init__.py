@@ -1,0 +1,1 @@
+"""Footprints, tiles and Sionna scenes, and the beam maps traced in them."""

@@ -1,0 +1,1 @@
+"""Arrays, codebooks and the two engines that trace per-beam path gain maps."""

@@ -1,0 +1,34 @@
+"""The one description of a scene. Sionna's files, the rasters and the fan engine's walls all follow from it."""
+
+from dataclasses import dataclass
+
+from shapely import Polygon
+
+
+@dataclass(frozen=True)
+class Prism:
+    """A solid that stands on the ground, with vertical walls and a flat roof."""
+
+    outline: Polygon
+    """Valid, in metres east and north of the tile centre. Holes are courtyards."""
+    height_m: float
+    material: str
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A square tile of flat ground at z = 0, and the buildings on it and in a margin around it."""
+
+    name: str
+    prisms: tuple[Prism, ...]
+    """They may touch but never overlap (to within a millimetre), and all stand inside `ground_half_m`."""
+    cells: int
+    cell_size_m: float
+    ground_half_m: float
+    """The ground reaches this far from the centre along both axes."""
+    ground_material: str = "concrete"
+    center_lat_deg: float = 0.0
+    center_lon_deg: float = 0.0
+    crs: str = ""
+    """A PROJ string for the scene's own coordinates."""
+    attribution: str = ""

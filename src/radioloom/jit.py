@@ -1,0 +1,30 @@
+"""How every numba kernel is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Every fast-math liberty except assuming away NaN and infinity, which the kernels use.
+_FAST_MATH = {"afn", "arcp", "contract", "nsz", "reassoc"}
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    decorate = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy", **options)
+    return cast(Function, decorate(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and cache on disk.
+
+    numba renews a cached kernel only when that kernel's own file changes, so keep a kernel and the
+    kernels that it calls in one file.
+    """
+    return _compile(function)
+
+
+def inline_kernel(function: Function) -> Function:
+    """A helper that is compiled into its callers, which saves passing arrays in hot loops."""
+    return _compile(function, forceinline=True)

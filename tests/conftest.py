@@ -1,0 +1,58 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    """Skip on a user's machine. In CI everything must run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sionna"):
+        from radioloom.scenes.beams.sionna_probe import sionna_problem
+
+        if problem := sionna_problem():
+            unavailable(problem)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Third-party extracts, element sets and reference reports, kept beside the checkout."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        unavailable("the reference data is not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return ROOT / "samples"
+
+
+@pytest.fixture
+def radioloom(monkeypatch, capsys):
+    """Run a command in this process, as the `radioloom` program would. Returns a CompletedProcess."""
+    from radioloom.pipeline.cli.app import main
+
+    def run(*arguments, check=True):
+        monkeypatch.setattr(sys, "argv", ["radioloom", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        code = stop.value.code
+        if isinstance(code, str):
+            code, err = 1, err + code
+        assert not (check and code), err
+        return subprocess.CompletedProcess(sys.argv, code or 0, out, err)
+
+    return run
