@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, PositiveFloat, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from radioloom.errors import InputError
@@ -30,10 +30,11 @@ Name = Annotated[str, AfterValidator(_plain_name)]
 
 
 class TimeSplitSettings(Settings):
-    """Each scenario's frames are cut into one block of time per split."""
+    """The scenarios' frames are cut into one block of time per split."""
 
-    shares: tuple[float, float, float] = (7, 2, 1)
-    gap_frames: int = Field(2, ge=0)
+    shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (7, 2, 1)
+    gap_share: float = Field(0.03, gt=0, le=0.25)
+    """The share of the frames left out between two blocks: at least one frame."""
 
 
 class SplitSettings(Settings):
