@@ -13,6 +13,19 @@ class Prism:
     """Valid, in metres east and north of the tile centre. Holes are courtyards."""
     height_m: float
     material: str
+    height_source: str = "height"
+    """`height`, `levels` or `estimate`."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A transmitter that the user placed. What is None follows the transmitter settings."""
+
+    x_m: float
+    y_m: float
+    height_m: float | None = None
+    """Above the ground."""
+    yaw_deg: float | None = None
 
 
 @dataclass(frozen=True)
@@ -32,3 +45,9 @@ class Scene:
     crs: str = ""
     """A PROJ string for the scene's own coordinates."""
     attribution: str = ""
+    sites: tuple[Site, ...] = ()
+
+    @property
+    def size_m(self) -> float:
+        """The side of the tile, without its margin."""
+        return self.cells * self.cell_size_m

@@ -1,0 +1,1 @@
+"""Files and downloads, each read into the same table of footprints."""
