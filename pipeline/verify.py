@@ -1,0 +1,95 @@
+"""The verify stage: a sample of a store's maps against the other engine, on the exported scenes."""
+
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from radioloom.arrays import FloatArray
+from radioloom.errors import InputError, RadioloomError
+from radioloom.pipeline.outputs import write_json
+from radioloom.pipeline.params import Params
+from radioloom.pipeline.store import open_store
+from radioloom.pipeline.trace import scene_sha256
+from radioloom.scenes.beams.antenna import build_antenna
+from radioloom.scenes.beams.gains import agreement, differences_db, path_gain_db
+from radioloom.scenes.beams.settings import BeamMapSettings, CodebookSettings
+from radioloom.scenes.beams.sionna_probe import sionna_problem
+from radioloom.scenes.beams.sources import Source
+from radioloom.scenes.folder import list_scenes
+from radioloom.scenes.raster import wholly_outdoors
+from radioloom.seeds import rng_for
+
+
+@dataclass(frozen=True)
+class _Sample:
+    scene: str
+    tx: int
+    differences_db: FloatArray
+
+
+def verify(store: Path, scenes: Path, output: Path, params: Params) -> str:
+    """Write the agreement to `output` and return it in a line. Raises if any sampled map disagrees."""
+    maps = open_store(store, "beam_maps")
+    settings = BeamMapSettings.model_validate(maps.attrs["parameters"]["beam_maps"])
+    folders = [scenes.parent] if scenes.is_file() else list_scenes(scenes)
+    if obstacle := _obstacle(settings, folders):
+        write_json(output, {"status": "not run", "reason": obstacle})
+        return f"{store} was not verified. {obstacle}"
+
+    other = "sionna" if settings.engine == "fan" else "fan"
+    settings = settings.model_copy(update={"engine": other, "rays": params.verify.rays})
+    sources = {folder.resolve().name: Source(folder / "scene.xml") for folder in folders}
+    present = np.argwhere(maps["tx_yaw_deg"].notnull().to_numpy())
+    chosen = rng_for(params.seed, "verify").permutation(present)[: params.verify.transmitters]
+    samples = [
+        _compare(maps.isel(scene=scene, tx=tx), tx, sources, settings) for scene, tx in chosen.tolist()
+    ]
+
+    overall = agreement(np.concatenate([sample.differences_db for sample in samples]))
+    each = [{"scene": s.scene, "tx": s.tx, **asdict(agreement(s.differences_db))} for s in samples]
+    passed = overall.median_db <= params.verify.max_median_db
+    report: dict[str, Any] = {"status": "passed" if passed else "failed", "against": other, **asdict(overall)}
+    write_json(output, report | {"sionna_rt": version("sionna-rt"), "samples": each})
+    summary = (
+        f"{store} differs from `{other}` by {overall.median_db:.3f} dB in the median and {overall.mean_db:.3f} dB "
+        f"in the mean, over {len(samples)} transmitter(s)."
+    )
+    if not passed:
+        raise RadioloomError(
+            f"{summary} The limit is {params.verify.max_median_db:g} dB; see {output}. If the cause is sampling "
+            "noise, raise verify.rays and beam_maps.rays or rays_per_cell."
+        )
+    return summary
+
+
+def _obstacle(settings: BeamMapSettings, folders: list[Path]) -> str | None:
+    if settings.engine == "fan":
+        return sionna_problem()
+    if settings.beyond_fan():
+        return f"Sionna traced it with {settings.beyond_fan()[0]}, which `fan` does not model."
+    if not all((folder / "scene.json").exists() for folder in folders):
+        return "Sionna traced it in a scene that `fan` cannot read."
+    return None
+
+
+def _compare(sample: xr.Dataset, tx: int, sources: dict[str, Source], settings: BeamMapSettings) -> _Sample:
+    name = str(sample["scene"].to_numpy())
+    if name not in sources or scene_sha256(sources[name]) != sample.attrs["input_hashes"][name]:
+        raise InputError(f"The scene {name} is missing, or is not the one that the store was traced in.")
+    scene = sources[name].read(settings)
+    codebook = (sample["codebook_real"] + 1j * sample["codebook_imag"]).to_numpy()
+    antenna = replace(build_antenna(settings.array, CodebookSettings(kind="uniform")), codebook=codebook)
+    engine = sources[name].engine(scene, settings, antenna, sample.attrs["seed"])
+    gain = engine.trace(sample["tx_position_m"].to_numpy(), float(sample["tx_yaw_deg"]))
+    outdoors = wholly_outdoors(scene)
+    again_db = path_gain_db(gain, ~outdoors, antenna, settings.frequency_hz)
+    stored_db = sample["path_gain_db"].to_numpy()
+    if np.isnan(stored_db[:, outdoors]).any():
+        raise RadioloomError(
+            f"The store has no values for outdoor cells of {name}, transmitter {tx}. Trace it again."
+        )
+    return _Sample(name, tx, differences_db(stored_db, again_db, outdoors))

@@ -1,0 +1,83 @@
+"""From either engine's linear gains to the decibels in a store, and how two maps are compared."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from radioloom.arrays import BoolArray, FloatArray
+from radioloom.jit import kernel
+from radioloom.scenes.beams.antenna import Antenna
+from radioloom.scenes.beams.settings import BeamMapSettings
+from radioloom.scenes.materials import SPEED_OF_LIGHT_M_S
+
+FLOOR_DB = -160.0
+COMPARISON_FLOOR_DB = -130.0
+CLEARANCE_M = 0.05
+
+
+def receiver_plane_m(settings: BeamMapSettings, tx_height_m: float) -> float:
+    """The height at which a map is traced: `rx_height_m`, or just under a mast that stands in that plane.
+
+    Rays cannot cross a plane that they start in, and the mean gain over the mast's own cell diverges there.
+    """
+    level = abs(tx_height_m - settings.rx_height_m) < CLEARANCE_M
+    return tx_height_m - CLEARANCE_M if level else settings.rx_height_m
+
+
+def indoor_cells(heights_m: FloatArray, settings: BeamMapSettings) -> BoolArray:
+    """Where a receiver at the cell centre would be inside a building."""
+    return heights_m >= settings.rx_height_m
+
+
+@kernel
+def _clip_and_transpose(gain: FloatArray, ceilings: FloatArray, indoors: BoolArray, out: FloatArray) -> None:
+    floor = np.float32(10 ** (FLOOR_DB / 10))
+    for y in range(gain.shape[0]):
+        for beam in range(gain.shape[2]):
+            for x in range(gain.shape[1]):
+                clipped = min(max(gain[y, x, beam], floor), ceilings[beam])
+                out[beam, y, x] = np.float32(np.nan) if indoors[y, x] else clipped
+
+
+def path_gain_db(gain: FloatArray, indoors: BoolArray, antenna: Antenna, frequency_hz: float) -> FloatArray:
+    """[beam, y, x] from linear gains [y, x, beam]: NaN indoors, and from the floor up to the gain at 1 m."""
+    ceilings = antenna.peak_gain * (SPEED_OF_LIGHT_M_S / frequency_hz / (4 * np.pi)) ** 2
+    maps = np.empty((gain.shape[2], *gain.shape[:2]), np.float32)
+    _clip_and_transpose(gain, ceilings.astype(np.float32), indoors, maps)
+    np.log10(maps, out=maps)
+    maps *= 10
+    return maps
+
+
+def unreached_share(maps_db: FloatArray) -> float:
+    """The share of outdoor cells in which all beams of [beam, y, x] are at the floor."""
+    strongest_db = maps_db.max(axis=0)
+    return np.count_nonzero(strongest_db < FLOOR_DB + 0.005) / max(
+        np.count_nonzero(~np.isnan(strongest_db)), 1
+    )
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Absolute differences between two sets of maps."""
+
+    median_db: float
+    mean_db: float
+    p95_db: float
+    values: int
+
+
+def differences_db(first_db: FloatArray, second_db: FloatArray, wholly_outdoors: BoolArray) -> FloatArray:
+    """Absolute differences of maps [..., y, x], clipped at -130 dB, outdoors where either is above that."""
+    first, second = (
+        np.maximum(maps[..., wholly_outdoors], COMPARISON_FLOOR_DB) for maps in (first_db, second_db)
+    )
+    differences: FloatArray = np.abs(first - second)[np.maximum(first, second) > COMPARISON_FLOOR_DB]
+    return differences
+
+
+def agreement(differences: FloatArray) -> Agreement:
+    if not differences.size:
+        return Agreement(0.0, 0.0, 0.0, 0)
+    median, p95 = np.percentile(differences, [50, 95])
+    return Agreement(float(median), float(differences.mean()), float(p95), differences.size)

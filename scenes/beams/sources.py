@@ -1,0 +1,107 @@
+"""What can be traced, radioloom's scenes and other Sionna scenes, and the engine that traces it."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import shapely
+
+from radioloom.arrays import FloatArray
+from radioloom.errors import InputError
+from radioloom.scenes.beams.antenna import Antenna
+from radioloom.scenes.beams.fan import FanEngine
+from radioloom.scenes.beams.settings import BeamMapSettings
+from radioloom.scenes.beams.sionna_probe import require_sionna
+from radioloom.scenes.folder import list_scenes, read_scene
+from radioloom.scenes.scene import Prism, Scene
+from radioloom.scenes.settings import SceneSettings
+
+_HEIGHT_STEP_M = 0.5
+_MAX_SURVEY_CELLS = 2048
+
+
+class Engine(Protocol):
+    def trace(self, position_m: FloatArray, yaw_deg: float) -> FloatArray:
+        """Linear path gain [y, x, beam], valid until the next call."""
+
+
+@dataclass(frozen=True)
+class Source:
+    xml: Path
+    survey: Scene | None = None
+    """For a scene that radioloom did not build: its look from above, for the rasters and the masts."""
+
+    def read(self, settings: BeamMapSettings) -> Scene:
+        """The scene, with the grid that its maps are on."""
+        if self.survey:
+            return self.survey
+        scene = read_scene(self.xml.parent)
+        if not (settings.cells or settings.cell_size_m):
+            return scene
+        cell_size_m = settings.cell_size_m or scene.size_m / (settings.cells or 1)
+        cells = settings.cells or max(int(scene.size_m / cell_size_m + 1e-6), 1)
+        if cells * cell_size_m > scene.size_m + 1e-6:
+            raise InputError(
+                f"beam_maps.cells and cell_size_m make a {cells * cell_size_m:g} m map, but {scene.name} is a "
+                f"{scene.size_m:g} m tile. Cut larger tiles with scenes.cells and scenes.cell_size_m."
+            )
+        return replace(scene, cells=cells, cell_size_m=cell_size_m)
+
+    def engine(self, scene: Scene, settings: BeamMapSettings, antenna: Antenna, seed: int) -> Engine:
+        if settings.engine == "fan":
+            return FanEngine(scene, settings, antenna)
+        require_sionna()
+        from radioloom.scenes.beams.sionna_engine import SionnaEngine
+        from radioloom.scenes.beams.sionna_scene import SionnaScene
+
+        return SionnaEngine(
+            SionnaScene(self.xml, scene, settings, antenna), prisms_only=not self.survey, seed=seed
+        )
+
+
+def find_sources(path: Path, settings: BeamMapSettings, tiles: SceneSettings) -> list[Source]:
+    """The scenes in a folder, or the one in a Mitsuba XML file. Other people's get the grid of `tiles`."""
+    files = [path] if path.is_file() else [folder / "scene.xml" for folder in list_scenes(path)]
+    sources = []
+    for xml in files:
+        if xml.suffix.lower() != ".xml":
+            raise InputError(
+                f"{xml} is not a scene. Build scenes from it with `radioloom scenes {xml} -o DIR`."
+            )
+        if xml.name == "scene.xml" and xml.with_name("scene.json").exists():
+            sources.append(Source(xml.absolute()))
+        elif settings.engine == "fan":
+            raise InputError(
+                f"radioloom did not build {xml}, so `fan` cannot trace it. Use `engine: sionna`."
+            )
+        else:
+            grid = settings.cells or tiles.cells, settings.cell_size_m or tiles.cell_size_m
+            sources.append(Source(xml.absolute(), _survey(xml, *grid)))
+    return sources
+
+
+def _survey(xml: Path, cells: int, cell_size_m: float) -> Scene:
+    """Prisms that cover the scene's meshes, from rays cast straight down around its origin."""
+    require_sionna()
+    from radioloom.scenes.beams.sionna_scene import top_down_heights_m
+
+    # About a metre apart, and an odd number to a cell so that its centre is among them.
+    per_cell = min(math.ceil(cell_size_m), max(_MAX_SURVEY_CELLS // cells, 1)) | 1
+    count, step_m = cells * per_cell, cell_size_m / per_cell
+    heights_m = top_down_heights_m(xml, count, step_m)
+    levels = np.where(heights_m > _HEIGHT_STEP_M, np.ceil(heights_m / _HEIGHT_STEP_M - 1e-3), 0)
+    row, column = np.nonzero(np.diff(levels, prepend=0, append=0))
+    # Each change along a row starts a run of one height, which the next change ends.
+    run_levels = np.pad(levels, ((0, 0), (0, 1)))[row, column][:-1]
+    boxes = shapely.box(column[:-1], row[:-1], column[1:], row[:-1] + 1)
+    prisms = tuple(
+        Prism(
+            shapely.transform(part, lambda xy: (xy - count / 2) * step_m), level * _HEIGHT_STEP_M, "concrete"
+        )
+        for level in np.unique(run_levels[run_levels > 0]).tolist()
+        for part in shapely.get_parts(shapely.union_all(boxes[run_levels == level]))
+    )
+    name = xml.resolve().parent.name if xml.name == "scene.xml" else xml.stem
+    return Scene(name, prisms, cells, cell_size_m, cells * cell_size_m / 2, "concrete", math.nan, math.nan)
