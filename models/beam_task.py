@@ -1,0 +1,171 @@
+"""From buildings and a mast to the path gain of each beam."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from radioloom.arrays import BoolArray, FloatArray
+from radioloom.errors import InputError
+from radioloom.models.task import Key, Sample, Scale, Scales, Task, View, edges_of
+
+WINDOW_DB = 40.0
+_NEAR_MAST_M = 10.0
+_METRES_PER_DEGREE = 111_320.0
+# Neighbours on a map projection's grid seem to overlap a little when laid out along true north.
+_OVERLAP_TOLERANCE = 0.02
+_WHOLE = (slice(None), slice(None))
+
+
+class BeamTask(Task):
+    wraps = False
+    bounded = True
+    table_names = ("tx_position_m", "tx_yaw_deg", "x", "y", "center_lat_deg", "center_lon_deg")
+
+    def _layout_of(self, store: xr.Dataset) -> dict[str, Any]:
+        return {
+            "number of beams": store.sizes["beam"],
+            "codebook": [store[name].values.tolist() for name in ("codebook_real", "codebook_imag")],
+            "grid": [store.sizes["y"], store.sizes["x"]],
+            "cell_size_m": float(store["x"][1] - store["x"][0]),
+            "frequency_hz": float(store.attrs["frequency_hz"]),
+            "rx_height_m": float(store.attrs["rx_height_m"]),
+            **{
+                f"array.{key}": value
+                for key, value in store.attrs["parameters"]["beam_maps"]["array"].items()
+            },
+        }
+
+    def _positions(self, store: str, index: int) -> list[tuple[int, ...]]:
+        placed = np.isfinite(self.tables[store]["tx_position_m"][index]).all(axis=-1)
+        return [(index, int(tx)) for tx in np.flatnonzero(placed)]
+
+    def _offsets_m(self, key: Key, window: tuple[slice, slice] = _WHOLE) -> tuple[FloatArray, FloatArray]:
+        """How far east (a row) and north (a column) of the mast the cells lie."""
+        tables = self.tables[key.store]
+        east, north, _ = tables["tx_position_m"][key.position]
+        return (
+            (tables["x"][None, window[1]] - east).astype(np.float32),
+            (tables["y"][window[0], None] - north).astype(np.float32),
+        )
+
+    def fit_scales(self, keys: Sequence[Key]) -> dict[str, Scale]:
+        """Eq. 14: a window under the strongest gain. The few cells around a mast would lift it too high."""
+        high = -np.inf
+        for key in keys:
+            east, north = self._offsets_m(key)
+            away = east**2 + north**2 > _NEAR_MAST_M**2
+            high = np.fmax.reduce(np.fmax.reduce(self.read_db(key))[away], initial=high)
+        if not np.isfinite(high):
+            raise InputError(f"No training map has an outdoor cell over {_NEAR_MAST_M:g} m from its mast.")
+        return {"target": Scale(low=float(high) - WINDOW_DB, high=float(high))}
+
+    def truth(
+        self, key: Key, scales: Scales, window: tuple[slice, slice] = _WHOLE
+    ) -> tuple[FloatArray, BoolArray]:
+        gain_db = self.read_db(key)[:, *window]
+        return np.minimum(np.fmax(scales["target"].apply(gain_db), 0), 1), ~np.isnan(gain_db[:1])
+
+    def sample(
+        self, key: Key, scales: Scales, rng: np.random.Generator | None = None, crop_cells: int | None = None
+    ) -> Sample:
+        east, north = self._offsets_m(key)
+        mast_cell = (int(np.abs(north).argmin()), int(np.abs(east).argmin()))
+        mast = np.zeros((north.size, east.size), np.float32)
+        mast[mast_cell] = 1
+        window = _WHOLE
+        if rng and crop_cells:
+            window = (
+                _span_around(mast_cell[0], north.size, crop_cells, rng),
+                _span_around(mast_cell[1], east.size, crop_cells, rng),
+            )
+        target, _ = self.truth(key, scales, window)
+        height_m = self._building_height_m(key)[window]
+        indoors = height_m[None] > 0
+        inputs = np.stack([indoors[0], mast[window], *self._geometry(key, window, height_m)])
+        if rng and self.settings.inputs == "geometry":
+            inputs, indoors, target = _mirror(inputs, indoors, target, rng)
+        return Sample(inputs, indoors, np.zeros(indoors.shape, np.float32), target)
+
+    def _building_height_m(self, key: Key) -> FloatArray:
+        tables, name = self.tables[key.store], f"building_height_m/{key.position[0]}"
+        if name not in tables:
+            tables[name] = self.stores[key.store]["building_height_m"][key.position[0]].values
+        return tables[name].astype(np.float32, copy=False)
+
+    def _geometry(self, key: Key, window: tuple[slice, slice], height_m: FloatArray) -> list[FloatArray]:
+        """Where each cell lies as seen from the array. Nothing here traces a path or knows the codebook."""
+        if self.settings.inputs == "paper":
+            return []
+        tables = self.tables[key.store]
+        mast_m = float(tables["tx_position_m"][key.position][2])
+        yaw = np.float32(np.radians(tables["tx_yaw_deg"][key.position]))
+        east, north = self._offsets_m(key, window)
+        range_m = np.sqrt(np.maximum(east**2 + north**2 + (mast_m - self.layout["rx_height_m"]) ** 2, 1))
+        east, north = east / range_m, north / range_m
+        along_array = north * np.cos(yaw) - east * np.sin(yaw)
+        phases = [np.pi * octave * along_array for octave in (1, 2, 4, 8)]
+        return [
+            east,
+            north,
+            east * np.cos(yaw) + north * np.sin(yaw),
+            along_array,
+            np.log(range_m / 50),
+            np.full(height_m.shape, np.log1p(mast_m / 10), np.float32),
+            np.tanh(height_m / max(mast_m, 1)),
+            *(wave(phase) for phase in phases for wave in (np.sin, np.cos)),
+        ]
+
+    def cell_weights(self, key: Key, sample: Sample) -> FloatArray:
+        return (~sample.known).astype(np.float32)
+
+    def coverage(self, keys: Sequence[Key]) -> list[dict[str, Any]]:
+        return [self._tile(*scene) for scene in dict.fromkeys((key.store, key.position[0]) for key in keys)]
+
+    def _tile(self, store: str, scene: int) -> dict[str, Any]:
+        tile = {name: float(self.tables[store][name][scene]) for name in ("center_lat_deg", "center_lon_deg")}
+        return tile | {"size_m": self.layout["cell_size_m"] * self.layout["grid"][1]}
+
+    def within(self, keys: Sequence[Key], coverage: Sequence[Mapping[str, Any]]) -> list[Key]:
+        names = ("center_lat_deg", "center_lon_deg", "size_m")
+        lat_deg, lon_deg, size_m = (np.array([tile[name] for tile in coverage]) for name in names)
+
+        def overlaps(tile: Mapping[str, float]) -> bool:
+            north = lat_deg - tile["center_lat_deg"]
+            east = ((lon_deg - tile["center_lon_deg"] + 180) % 360 - 180) * np.cos(np.radians(lat_deg))
+            apart_m = np.maximum(np.abs(north), np.abs(east)) * _METRES_PER_DEGREE
+            return bool((apart_m < (size_m + tile["size_m"]) / 2 * (1 - _OVERLAP_TOLERANCE)).any())
+
+        return [key for key in keys if overlaps(self._tile(key.store, key.position[0]))]
+
+    def view(self) -> View:
+        store = next(iter(self.stores.values()))
+        extent = (*edges_of(store["x"]), *edges_of(store["y"]))
+        return View(extent, "East (m)", "North (m)", "Path gain (dB)", bool(store["y"][1] > store["y"][0]))
+
+
+def _span_around(mast: int, cells: int, crop_cells: int, rng: np.random.Generator) -> slice:
+    """A crop holds the mast, and so every wall between the mast and any of its cells."""
+    start = int(rng.integers(max(0, mast - crop_cells + 1), max(0, min(mast, cells - crop_cells)) + 1))
+    return slice(start, start + crop_cells)
+
+
+def _mirror(
+    inputs: FloatArray, indoors: BoolArray, target: FloatArray, rng: np.random.Generator
+) -> tuple[FloatArray, BoolArray, FloatArray]:
+    """One of the square's eight symmetries, applied to the city and the array together.
+
+    The channels that are relative to the array move with their cells, so each beam stays the same beam in any
+    codebook. Only the two that point east and north change.
+    """
+    maps: list[Any] = [inputs, indoors, target]
+    flip_east, flip_north, swap = rng.random(3) < 0.5
+    for flip, channel, axis in ((flip_east, 2, 2), (flip_north, 3, 1)):
+        if flip:
+            inputs[channel] *= -1
+            maps = [np.flip(part, axis) for part in maps]
+    if swap and inputs.shape[1] == inputs.shape[2]:
+        inputs[[2, 3]] = inputs[[3, 2]]
+        maps = [part.swapaxes(1, 2) for part in maps]
+    return maps[0], maps[1], maps[2]

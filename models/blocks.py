@@ -1,0 +1,190 @@
+"""The layers that the networks share. Maps are (batch, channel, row, column).
+
+With `wraps`, the last column is the first one's neighbour, as on the globe.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def cells_of(maps: Tensor) -> Tensor:
+    """A view as (batch, row, column, channel), which is the order in memory.
+
+    Slices and means of this view get their gradients in that order too. Mixed orders are several times slower.
+    """
+    return maps.permute(0, 2, 3, 1)
+
+
+def maps_of(cells: Tensor) -> Tensor:
+    return cells.permute(0, 3, 1, 2)
+
+
+def _wrap_columns(maps: Tensor) -> Tensor:
+    cells = cells_of(maps)
+    return maps_of(torch.cat([cells[:, :, -1:], cells, cells[:, :, :1]], dim=2))
+
+
+def pad_to_multiple(maps: Tensor, multiple: int, *, wraps: bool) -> Tensor:
+    """Extend the last rows and columns until a network's strides divide the map."""
+    rows, columns = maps.shape[-2:]
+    if rows % multiple:
+        maps = functional.pad(maps, (0, 0, 0, -rows % multiple), mode="replicate")
+    if columns % multiple:
+        index = torch.arange(columns + -columns % multiple, device=maps.device)
+        maps = maps[..., index % columns if wraps else index.clamp(max=columns - 1)]
+    return maps.contiguous(memory_format=torch.channels_last)
+
+
+def upsample(maps: Tensor, factor: int, *, wraps: bool = False) -> Tensor:
+    """Bilinear interpolation to `factor` times the size."""
+    if wraps:
+        return maps_of(cells_of(upsample(_wrap_columns(maps), factor))[:, :, factor:-factor])
+    return functional.interpolate(maps, scale_factor=factor, mode="bilinear")
+
+
+class Conv3x3(nn.Conv2d):
+    def __init__(self, inputs: int, outputs: int, *, wraps: bool = False, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, 3, stride=stride, padding=(1, 0 if wraps else 1))
+        self.wraps = wraps
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(_wrap_columns(input) if self.wraps else input)
+
+
+class Residual(nn.Module):
+    """Two convolutions that are added to their input.
+
+    It has no normalisation, whose statistics would differ between crops and whole maps.
+    """
+
+    def __init__(self, width: int, *, wraps: bool = False) -> None:
+        super().__init__()
+        self.first = Conv3x3(width, width, wraps=wraps)
+        self.second = Conv3x3(width, width, wraps=wraps)
+        nn.init.kaiming_normal_(self.first.weight)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        change: Tensor = self.second(self.first(maps).relu_())
+        return maps + change
+
+
+class Encoder(nn.Module):
+    """Features at 1/stride of the size, and at half the size again for each further width."""
+
+    def __init__(self, inputs: int, widths: Sequence[int], *, stride: int, blocks: int, wraps: bool) -> None:
+        super().__init__()
+        strides = [stride] + [2] * (len(widths) - 1)
+        self.levels = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(before, width, step, stride=step),
+                *(Residual(width, wraps=wraps) for _ in range(blocks)),
+            )
+            for before, width, step in zip([inputs, *widths], widths, strides, strict=False)
+        )
+
+    def forward(self, maps: Tensor) -> list[Tensor]:
+        features = []
+        for level in self.levels:
+            maps = level(maps)
+            features.append(maps)
+        return features
+
+
+class Decoder(nn.Module):
+    """The way back up through an `Encoder`'s features, to the size of its first."""
+
+    def __init__(self, widths: Sequence[int], *, blocks: int, wraps: bool) -> None:
+        super().__init__()
+        self.wraps = wraps
+        self.narrow = nn.ModuleList(nn.Conv2d(widths[i + 1], widths[i], 1) for i in range(len(widths) - 1))
+        self.levels = nn.ModuleList(
+            nn.Sequential(*(Residual(width, wraps=wraps) for _ in range(blocks))) for width in widths[:-1]
+        )
+
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        maps = features[-1]
+        for i in reversed(range(len(self.levels))):
+            maps = self.levels[i](features[i] + upsample(self.narrow[i](maps), 2, wraps=self.wraps))
+        return maps
+
+
+class CellHead(nn.Module):
+    """A perceptron for each cell, on its own inputs and the decoder's features.
+
+    It restores the detail that a strided encoder leaves out, at a fraction of a convolution's cost.
+    """
+
+    def __init__(self, inputs: int, features: int, width: int, outputs: int, *, wraps: bool) -> None:
+        super().__init__()
+        self.wraps = wraps
+        self.own = nn.Linear(inputs, width, bias=False)
+        self.context = nn.Conv2d(features, width, 1)
+        self.hidden = nn.Linear(width, width)
+        self.out = nn.Linear(width, outputs)
+        nn.init.kaiming_normal_(self.own.weight, nonlinearity="linear")
+        nn.init.kaiming_normal_(self.hidden.weight)
+
+    def forward(self, inputs: Tensor, features: Tensor) -> Tensor:
+        context = upsample(self.context(features), inputs.shape[-1] // features.shape[-1], wraps=self.wraps)
+        cells = cells_of(inputs)
+        mixed = self.own(cells.flatten(0, 2)).add_(cells_of(context).flatten(0, 2)).relu_()
+        return maps_of(self.out(self.hidden(mixed).relu_()).unflatten(0, cells.shape[:3]))
+
+
+class TransformerLayer(nn.Module):
+    """Attention and a perceptron, each after a layer norm, on (batch, token, width).
+
+    Tokens attend to `context` (cross-attention) or, without it, to each other.
+    """
+
+    def __init__(self, width: int, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = nn.LayerNorm(width, eps=1e-6)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+        self.perceptron = nn.Sequential(
+            nn.LayerNorm(width, eps=1e-6), nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width)
+        )
+
+    def forward(self, tokens: Tensor, context: Tensor | None = None) -> Tensor:
+        normed = self.norm(tokens)
+        parts = (self.query(normed), *self.key_value(normed if context is None else context).chunk(2, -1))
+        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
+        change: Tensor = self.perceptron(tokens)
+        return tokens + change
+
+
+def to_tokens(maps: Tensor, window: int | None = None) -> Tensor:
+    """One sequence of tokens for each map, or for each square window of it."""
+    rows, columns = (window, window) if window else maps.shape[-2:]
+    tiles = maps.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).permute(0, 2, 4, 3, 5, 1)
+    return tiles.reshape(-1, rows * columns, maps.shape[1])
+
+
+def from_tokens(tokens: Tensor, shape: Sequence[int], window: int | None = None) -> Tensor:
+    """The inverse of `to_tokens` for maps of this shape."""
+    batch, width, height, length = shape
+    rows, columns = (window, window) if window else (height, length)
+    tiles = tokens.reshape(batch, height // rows, length // columns, rows, columns, width)
+    return maps_of(tiles.transpose(2, 3).reshape(batch, height, length, width))
+
+
+class TimeEmbedding(nn.Module):
+    """A shift of every channel, from a time in [0, 1] for each map."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, width), nn.SiLU(), nn.Linear(width, width))
+
+    def forward(self, t: Tensor) -> Tensor:
+        phase = t[:, None] * (math.pi / 2) * 2 ** torch.arange(4, device=t.device)
+        shift: Tensor = self.layers(torch.cat([phase.sin(), phase.cos()], dim=1))
+        return shift[..., None, None]
