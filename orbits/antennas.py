@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from scipy.special import j1
+from scipy.special import diric, j1
 
 from radioloom.arrays import FloatArray
 from radioloom.errors import InputError
@@ -137,3 +137,12 @@ def receive_gain_dbi(receiver: Receiver) -> float:
     if receiver.gain_dbi is not None:
         return receiver.gain_dbi
     return float(20 * np.log10(receiver.elements_per_side))
+
+
+def receive_pattern(receiver: Receiver, east: FloatArray, north: FloatArray, up: FloatArray) -> FloatArray:
+    """The share of that gain which one emitter gets, from its direction cosines."""
+    share = np.maximum(up, 0) ** receiver.scan_loss_exponent
+    if receiver.beam == "zenith":
+        side = receiver.elements_per_side
+        share = share * (diric(np.pi * east, side) * diric(np.pi * north, side)) ** 2
+    return share

@@ -71,6 +71,12 @@ def ground_normal(position_km: FloatArray) -> FloatArray:
     return unit(position_km / np.array([1, 1, 1 - ECCENTRICITY_SQUARED]))
 
 
+def east_and_north(up: FloatArray) -> tuple[FloatArray, FloatArray]:
+    lon = np.arctan2(up[..., 1], up[..., 0])
+    east = np.stack([-np.sin(lon), np.cos(lon), np.zeros_like(lon)], -1)
+    return east, np.cross(up, east)
+
+
 def cell_centres_deg(rows: int, columns: int) -> tuple[FloatArray, FloatArray]:
     """Latitudes from south to north, and longitudes from the date line eastward."""
     return (np.arange(rows) + 0.5) * (180 / rows) - 90, (np.arange(columns) + 0.5) * (360 / columns) - 180

@@ -10,7 +10,7 @@ import numpy as np
 from radioloom.arrays import BoolArray, FloatArray
 from radioloom.errors import InputError
 from radioloom.orbits.antennas import Antenna
-from radioloom.orbits.earth import fixed_from_geodetic, ground_normal, unit
+from radioloom.orbits.earth import east_and_north, fixed_from_geodetic, ground_normal, unit
 from radioloom.orbits.settings import Episodes, Scenario, SpectrumSettings, Transmitter
 from radioloom.seeds import rng_for
 
@@ -60,9 +60,9 @@ class Payloads:
             np.array([one.aim or (np.nan, np.nan) for one in each], float),
         )
 
-    def boresights(self, position_km: FloatArray) -> FloatArray:
+    def boresights(self, position_km: FloatArray, members: int | slice = slice(None)) -> FloatArray:
         """Unit vectors for (..., emitter, xyz). A dish whose ground point has set looks straight down."""
-        aim_km = fixed_from_geodetic(self.aim_deg[:, 0], self.aim_deg[:, 1], 0.0)
+        aim_km = fixed_from_geodetic(self.aim_deg[members, 0], self.aim_deg[members, 1], 0.0)
         risen = np.vecdot(position_km - aim_km, ground_normal(aim_km)) > 0
         return unit(np.where(risen[..., None], aim_km, 0.0) - position_km)
 
@@ -96,8 +96,7 @@ def draw_variation(episodes: Episodes, emitters: int, frame: int, seed: int) -> 
 
 def tilted(boresight: FloatArray, tilt_rad: FloatArray, bearing_rad: FloatArray) -> FloatArray:
     """Turn each boresight by its tilt, toward a bearing that runs from north through east."""
-    lon = np.arctan2(-boresight[:, 1], -boresight[:, 0])
-    east = np.stack([-np.sin(lon), np.cos(lon), np.zeros_like(lon)], -1)
-    sideways = np.sin(bearing_rad)[:, None] * east + np.cos(bearing_rad)[:, None] * np.cross(east, boresight)
+    east, north = east_and_north(-boresight)
+    sideways = np.sin(bearing_rad)[:, None] * east + np.cos(bearing_rad)[:, None] * north
     turned: FloatArray = np.cos(tilt_rad)[:, None] * boresight + np.sin(tilt_rad)[:, None] * sideways
     return turned

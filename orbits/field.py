@@ -253,7 +253,7 @@ def _receive(work: FloatArray, rules: _Rules, steered: bool, loss_knots_db: Floa
 
 @inline_kernel
 def _line_factor(offset: f32, elements: f32) -> f32:
-    """The amplitude of a line of elements half a wavelength apart, `offset` in direction cosine off its beam."""
+    """The amplitude of a half-wavelength line array, `offset` in direction cosine off its beam."""
     half = f32(0.5) * offset
     half = abs(half - np.rint(half)) + f32(1e-9)
     return _abs_sin_pi(elements * half) / (elements * _abs_sin_pi(half))

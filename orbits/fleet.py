@@ -13,13 +13,15 @@ import numpy as np
 from sgp4.api import SatrecArray
 
 from radioloom.errors import InputError
-from radioloom.orbits.earth import UNIX_EPOCH_JD, States, fixed_from_teme
+from radioloom.orbits.earth import UNIX_EPOCH_JD, States, fixed_from_geodetic, fixed_from_teme, ground_normal
 from radioloom.orbits.element_set import ElementSet
+from radioloom.orbits.settings import Station
 from radioloom.orbits.times import DAY_S, Times, unix_days
 
 # An orbit whose mean perigee is under 100 km may touch the ground between two probes.
 _RISKY_PERIGEE_RADII = 1 + 100 / 6378.135
 _DECAY_STEP_MIN = 0.25
+_BATCH_STATES = 500_000
 
 
 class Fleet(ABC):
@@ -43,6 +45,33 @@ class Fleet(ABC):
     def decays(self) -> dict[int, datetime]:
         """When each satellite that is gone by the end of the run was lost."""
         return {}
+
+
+class GroundStation:
+    """Stands still in Earth-fixed axes, and can take a fleet's place as the receiving end."""
+
+    numbers = (0,)
+
+    def __init__(self, place: Station) -> None:
+        self.place = place
+        self.names = ("station",)
+        self.position_km = fixed_from_geodetic(place.lat_deg, place.lon_deg, (place.height_m or 0) / 1e3)
+        self.up = ground_normal(fixed_from_geodetic(place.lat_deg, place.lon_deg, 0.0))
+
+    def __len__(self) -> int:
+        return 1
+
+    def part(self, members: slice) -> "GroundStation":
+        return self
+
+    def fixed(self, times: Times) -> States:
+        return States(np.tile(self.position_km, (times.size, 1, 1)), np.zeros((times.size, 1, 3)))
+
+
+def batches(count: int, instants: int) -> list[slice]:
+    """Slices of a fleet whose states take some tens of megabytes at most."""
+    size = max(_BATCH_STATES // instants, 1)
+    return [slice(first, first + size) for first in range(0, count, size)]
 
 
 @dataclass(frozen=True)
@@ -125,9 +154,9 @@ def _check_ages(spans: list[list[_Span]], max_age_days: float) -> None:
         worst = max(stale, key=stale.__getitem__)
         raise InputError(
             f"The elements of {len(stale)} satellite(s) are more than {max_age_days:g} days from the run: "
-            f"those of {worst.name} ({worst.number}) date from {worst.epoch:%Y-%m-%d}, {stale[worst]:.1f} days "
-            "away. Move the start, use elements from that time (CelesTrak serves only the latest), leave "
-            "those satellites out, or raise max_age_days (--max-age-days)."
+            f"those of {worst.name} ({worst.number}) date from {worst.epoch:%Y-%m-%d}, "
+            f"{stale[worst]:.1f} days away. Move the start, use elements from that time (CelesTrak serves "
+            "only the latest), leave those satellites out, or raise max_age_days (--max-age-days)."
         )
 
 

@@ -1,6 +1,7 @@
 """Turns scattered samples into a global grid."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
@@ -9,12 +10,58 @@ from radioloom.arrays import FloatArray
 from radioloom.jit import inline_kernel, kernel
 from radioloom.orbits.earth import cell_centres_deg
 
-_ROWS_PER_ROOT_SAMPLE = 1.5
-_BLUR_CELLS = 1.0
-_PASSES = 4
-_PRIOR_WEIGHT = 0.01
-_RELAXATION = 1.0
 _COARSEST_ROWS = 4
+_CORRECTIONS = 2
+
+
+class _Scale(NamedTuple):
+    rows_per_root_sample: float
+    blur_cells: float
+    damping: float
+    """Extra weight on "no correction", as a share of the mean weight. It keeps lone samples from ringing."""
+    step: float
+    """How much of a correction is applied. Anything under 2 converges."""
+
+
+# Cells of about 1 and 0.5 times the samples' spacing. Chosen for the least error over GEO, GNSS and
+# Iridium emitters, every antenna pattern, and sweeps of 48 and 208 satellites.
+_SCALES = (_Scale(0.9, 0.9, 0.4, 1.5), _Scale(1.8, 0.65, 1.2, 1.7))
+
+
+class _Lattice:
+    """Rows x 2 rows of cells over the globe, and where the samples lie among them."""
+
+    def __init__(self, lat_deg: FloatArray, lon_deg: FloatArray, scale: _Scale) -> None:
+        self.scale = scale
+        self.rows = rows = 8 * max(round(scale.rows_per_root_sample * np.sqrt(lat_deg.size) / 8), 1)
+        self.y = ((lat_deg + 90) * (rows / 180) - 0.5).astype(f32)
+        self.x = ((lon_deg + 180) * (rows / 180) - 0.5).astype(f32)
+        self.weight = self.spread(np.ones_like(self.y))
+        self.damping = scale.damping * lat_deg.size / self.weight.size
+
+    def spread(self, values: FloatArray) -> FloatArray:
+        return _blur(_splat(self.y, self.x, values, self.rows), self.scale.blur_cells)
+
+    def mean(self, total: FloatArray, weight: FloatArray) -> FloatArray:
+        """total / weight, which where the weight fades gives way to the same mean on a coarser lattice."""
+        rows, columns = total.shape
+        if rows <= _COARSEST_ROWS:
+            prior = np.full_like(total, total.sum() / weight.sum())
+        else:
+            half, blur_cells = (rows + 1) // 2, self.scale.blur_cells
+            coarse = (_blur(_resample(fine, half, 2 * half), blur_cells) * 4 for fine in (total, weight))
+            prior = _resample(self.mean(*coarse), rows, columns)
+        return (total + self.damping * prior) / (weight + self.damping)
+
+    def correct(self, estimate: FloatArray, values: FloatArray) -> FloatArray:
+        """The estimate on this lattice, moved toward the samples."""
+        estimate = _resample(estimate, *self.weight.shape)
+        gain = self.scale.step / (self.weight + self.damping)
+        for _ in range(_CORRECTIONS):
+            correction = self.spread(values - _sample(estimate, self.y, self.x))
+            correction *= gain
+            estimate += correction
+        return estimate
 
 
 def fuse_on_sphere(
@@ -22,48 +69,28 @@ def fuse_on_sphere(
 ) -> list[FloatArray]:
     """One grid per array of samples, by successive corrections (Barnes's method) on the sphere.
 
-    A lattice whose cells are about half the samples' spacing takes the Gaussian-weighted mean of the
-    samples around each cell, then several times the same mean of what it still misses at the samples. The
-    weights have one width in kilometres at every latitude, and reach across the date line and the poles.
-    Gaps fill from ever coarser lattices. The result is clipped to the range of the samples.
+    The first estimate is the Gaussian-weighted mean of the samples around each cell, with gaps filled from
+    ever coarser lattices. The same mean of what it misses at the samples is then added to it, at two
+    scales. The weights have one width in kilometres at every latitude, and reach across the date line and
+    the poles. The result is clipped to the range of the samples.
     """
-    rows = 8 * max(round(_ROWS_PER_ROOT_SAMPLE * np.sqrt(lat_deg.size) / 8), 1)
-    y = ((lat_deg + 90) * (rows / 180) - 0.5).astype(f32)
-    x = ((lon_deg + 180) * (rows / 180) - 0.5).astype(f32)
-    weight = _blur(_splat(y, x, np.ones_like(y), rows), _BLUR_CELLS)
-    per_weight = 1 / (weight + _PRIOR_WEIGHT)
+    coarse, fine = (_Lattice(lat_deg, lon_deg, scale) for scale in _SCALES)
     grids = []
     for values in samples:
-        # Around the median, single precision loses nothing and a constant stays exactly constant.
         low, high = f32(values.min()), f32(values.max())
-        values = values.astype(f32) - low
-        lattice = _weighted_mean(_blur(_splat(y, x, values, rows), _BLUR_CELLS), weight)
-        for _ in range(_PASSES):
-            missed = (values - _sample(lattice, y, x)) * f32(_RELAXATION)
-            correction = _blur(_splat(y, x, missed, rows), _BLUR_CELLS)
-            correction *= per_weight
-            lattice += correction
-        grid = _resample(lattice, *shape)
-        grid += low
+        # Counted from the lowest sample, single precision loses nothing and a constant stays exact.
+        excess = values.astype(f32) - low
+        estimate = coarse.mean(coarse.spread(excess), coarse.weight)
+        estimate = fine.correct(coarse.correct(estimate, excess), excess)
+        estimate += low
+        grid = _resample(estimate, *shape)
         grids.append(np.clip(grid, low, high, out=grid))
     return grids
 
 
-def _weighted_mean(total: FloatArray, weight: FloatArray) -> FloatArray:
-    """total / weight, which where the weight fades gives way to the same mean on a coarser lattice."""
-    rows, columns = total.shape
-    if rows <= _COARSEST_ROWS:
-        prior = np.full_like(total, total.sum() / weight.sum())
-    else:
-        half = (rows + 1) // 2
-        coarse = (_blur(_resample(fine, half, 2 * half), _BLUR_CELLS) * 4 for fine in (total, weight))
-        prior = _resample(_weighted_mean(*coarse), rows, columns)
-    return (total + _PRIOR_WEIGHT * prior) / (weight + _PRIOR_WEIGHT)
-
-
 @inline_kernel
 def _around(y: f32, x: f32, rows: int) -> tuple[np.uint64, np.uint64, np.uint64, f32, f32]:
-    """The row and the two columns around a point in a lattice of rows x 2 rows, and its shares between them."""
+    """The row below a point, the columns west and east of it, and how far north and east it lies."""
     y = min(max(y, f32(0)), f32(rows - 1))
     row, west = min(int(y), rows - 2), int(x + f32(1)) - 1
     columns = 2 * rows
@@ -105,6 +132,7 @@ def _sample(lattice: FloatArray, y: FloatArray, x: FloatArray) -> FloatArray:
 
 @kernel
 def _blur(lattice: FloatArray, width_cells: float) -> FloatArray:
+    """A Gaussian down each meridian and over the pole, then along each parallel."""
     rows, columns = lattice.shape
     half = columns // 2
     out = np.zeros((rows, columns), np.float32)
@@ -128,6 +156,7 @@ def _blur(lattice: FloatArray, width_cells: float) -> FloatArray:
             before[j] = middle[j]
         for j in range(columns):
             behind[j] = middle[j]
+        # Columns narrow toward the poles. Splatting and sampling add a variance of 1/3 cell by themselves.
         width = np.sqrt((width_cells**2 + 1 / 3) / np.sin(np.pi * (row + 0.5) / rows) ** 2 - 1 / 3)
         span = min(int(2.5 * width + 0.5), half - 1)
         target = out[row]

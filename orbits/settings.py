@@ -97,7 +97,7 @@ class Walker(Settings):
     planes: int = Field(13, ge=1)
     phasing: int = Field(1, ge=0)
     altitude_km: float | None = Field(None, ge=LOWEST_ORBIT_KM, le=1e6)
-    """Above the equatorial radius. By default the map's altitude, or 800 km where that is too low to orbit."""
+    """Above the equatorial radius. By default the map's altitude, or 800 km if that is too low."""
     raan_deg: float = 0
     propagator: Propagator = "j2"
 
@@ -151,7 +151,7 @@ class Transmitter(Settings):
     aim: tuple[Latitude, Longitude] | None = None
     """A ground point. By default the dish points at the Earth's centre."""
     data_rate_bps: float | None = Field(None, gt=0)
-    """By default half the bandwidth's symbols a second at two bits each: QPSK's main lobe fills the band."""
+    """By default one bit a second per hertz, at which QPSK's main lobe fills the bandwidth."""
 
     def changed_by(self, *changes: "Transmitter | None") -> "Transmitter":
         """This transmitter, with the keys that each of `changes` names."""
@@ -256,6 +256,24 @@ class Ground(Settings):
                 "the ITU-R methods hold from 5 degrees up; raise min_elevation_deg or turn them off"
             )
         return self
+
+
+class Station(Settings):
+    """A place on the ground, which a plain string gives as LAT,LON or LAT,LON,HEIGHT_M."""
+
+    lat_deg: Latitude
+    lon_deg: Longitude
+    height_m: float | None = Field(None, ge=-500, le=9000)
+    """By default the ellipsoid for geometry, and ITU-R's terrain height for losses."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if len(parts := re.split(r"\s*,\s*|\s+", value.strip())) not in (2, 3):
+            raise ValueError("write a station as LAT,LON or LAT,LON,HEIGHT_M, such as 60.17,24.94")
+        return dict(zip(("lat_deg", "lon_deg", "height_m"), parts, strict=False))
 
 
 class Fusion(Settings):

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,7 +57,7 @@ def _is_ours(folder: Path) -> bool:
 
 def gather_elements(scenario: Scenario, output: Path) -> dict[str, int]:
     """Copy or download a scenario's element sets into a folder. Returns how many each role has."""
-    required(scenario.emitters)
+    _require_emitters(scenario)
     manifest, counts = {}, {}
     with staged_folder(output, "element sets from radioloom", _is_ours) as work:
         for role, source in scenario.sources().items():
@@ -72,10 +72,9 @@ def gather_elements(scenario: Scenario, output: Path) -> dict[str, int]:
     return counts
 
 
-def required(emitters: Source | None) -> Source:
-    if emitters is None:
+def _require_emitters(scenario: Scenario) -> None:
+    if scenario.emitters is None:
         raise InputError("No satellites: name a file of elements, or a --scenario that has `emitters`.")
-    return emitters
 
 
 def with_sources(scenario: Scenario, emitters: str | None, observers: str | None = None) -> Scenario:
@@ -97,7 +96,9 @@ def with_sources(scenario: Scenario, emitters: str | None, observers: str | None
             if role == "emitters" and (missing := [name for name in wanted if name not in saved]):
                 raise InputError(f"{place} has no {missing[0]}. Run `radioloom elements` for this scenario.")
             if role == "observers":
-                saved = {role: entry for entry in list(saved.values())[-1:]}
+                if not saved:
+                    raise InputError(f"{place} holds no element sets.")
+                saved = {role: saved.get(role) or saved["emitters"]}
             for name, entry in saved.items():
                 redirect(name, Path(place) / entry["file"], entry["attribution"])
         elif place:
@@ -145,6 +146,18 @@ class Catalogue:
                 file=sys.stderr,
             )
         return fleet
+
+
+def load_fleets(
+    scenario: Scenario, duration_s: float
+) -> tuple[datetime, dict[str, Fleet], dict[str, Catalogue]]:
+    """When a run starts, and the satellites of each role that the scenario has a source for."""
+    _require_emitters(scenario)
+    catalogues = {role: Catalogue.load(source) for role, source in scenario.sources().items()}
+    start = scenario.start or catalogues["emitters"].newest_epoch()
+    stop = start + timedelta(seconds=duration_s)
+    fleets = {role: one.fleet(start, stop, scenario.max_age_days) for role, one in catalogues.items()}
+    return start, fleets, catalogues
 
 
 def _select(members: list[Member], source: Source, label: str) -> list[Member]:

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,8 @@ from radioloom.orbits.field import EIRP_FLOOR_DBW, noise_power_dbw
 from radioloom.orbits.settings import Scenario, SpectrumSettings
 from radioloom.orbits.simulation import Simulation
 from radioloom.orbits.walker import walker_fleet
-from radioloom.pipeline.elements import Catalogue, required
+from radioloom.pipeline.design import scenario_walker
+from radioloom.pipeline.elements import load_fleets
 from radioloom.pipeline.outputs import file_sha256
 from radioloom.pipeline.store import Draft, Field, create_store, pack_db
 from radioloom.pipeline.workers import Workers
@@ -54,17 +54,10 @@ def plan_simulation(
     scenario: Scenario, settings: SpectrumSettings, seed: int, name: str = "default"
 ) -> tuple[Simulation, dict[str, Any]]:
     """Read and check every input. Returns the simulation, and the attributes that say where it came from."""
-    required(scenario.emitters)
-    catalogues = {role: Catalogue.load(source) for role, source in scenario.sources().items()}
-    start = scenario.start or catalogues["emitters"].newest_epoch()
-    stop = start + timedelta(seconds=(scenario.frames - 1) * scenario.step_s)
-    fleets = {role: one.fleet(start, stop, scenario.max_age_days) for role, one in catalogues.items()}
+    span_s = scenario.design.hours * 3600 if scenario.design else (scenario.frames - 1) * scenario.step_s
+    start, fleets, catalogues = load_fleets(scenario, span_s)
     payloads = Payloads.of(fleets["emitters"].numbers, scenario, settings)
-    walker = settings.placed(scenario.walker)
-    if scenario.design:
-        from radioloom.pipeline.design import design_for
-
-        walker = design_for(catalogues["emitters"], scenario, settings, seed).walker
+    walker = scenario_walker(scenario, settings, fleets["emitters"], start, seed)
     try:
         settings.fusion.check_size(walker)
     except ValueError as error:

@@ -1,5 +1,7 @@
 """The commands for satellites: elements, spectrum, access, link, design and ephemeris."""
 
+import math
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +10,7 @@ import typer
 from radioloom.pipeline.cli.options import Assignments, Output, ParamsFile, Scheduler, WorkerCount
 
 if TYPE_CHECKING:
-    from radioloom.orbits.settings import Scenario
+    from radioloom.orbits.settings import Scenario, Station
     from radioloom.pipeline.params import Params
 
 commands = typer.Typer()
@@ -17,6 +19,19 @@ _DEFAULT = "default"
 _SOURCE_HELP = (
     "A TLE or OMM file, celestrak:GROUP, celestrak:NUMBER,..., or a folder from `radioloom elements`."
 )
+
+
+class _Frame(StrEnum):
+    icrf = "icrf"
+    fixed = "fixed"
+    teme = "teme"
+
+
+def _number(value: float) -> float:
+    if math.isnan(value):
+        raise typer.BadParameter("nan is not a number")
+    return value
+
 
 Emitters = Annotated[str | None, typer.Argument(help=f"{_SOURCE_HELP} By default the scenario's emitters.")]
 ScenarioName = Annotated[
@@ -30,6 +45,14 @@ Start = Annotated[
 ]
 MaxAge = Annotated[float | None, typer.Option(help="Refuse elements further than this from the run (30).")]
 Selection = Annotated[str | None, typer.Option(metavar="NUMBER,...", help="Only these catalogue numbers.")]
+To = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The other satellites. By default the scenario's observers."),
+]
+StationPlace = Annotated[str | None, typer.Option(metavar="LAT,LON[,HEIGHT_M]", help="A ground station.")]
+Hours = Annotated[float, typer.Option(min=0, max=24 * 366, callback=_number, help="The length of the run.")]
+Step = Annotated[float | None, typer.Option(help="Seconds between rows (60).")]
+CsvFile = Annotated[Path | None, typer.Option("--output", "-o", help="Write the whole table as CSV.")]
 
 
 def _load(
@@ -118,3 +141,143 @@ def spectrum(
         chosen, loaded.spectrum, output, seed=loaded.seed, workers=pool, name=scenario or _DEFAULT
     )
     typer.echo(f"{output}: {summary}.")
+
+
+def _station(station: str | None, to: str | None, to_select: str | None) -> "Station | None":
+    from pydantic import ValidationError
+
+    from radioloom.errors import InputError
+    from radioloom.orbits.settings import Station
+    from radioloom.pipeline.params import describe_invalid
+
+    if station and (to or to_select):
+        raise InputError("Give --station or --to, not both.")
+    try:
+        return Station.model_validate(station) if station else None
+    except ValidationError as error:
+        raise InputError(f"--station: {describe_invalid(error).removeprefix('parameters: ')}") from None
+
+
+@commands.command()
+def access(
+    emitters: Emitters = None,
+    to: To = None,
+    station: StationPlace = None,
+    select: Selection = None,
+    to_select: Selection = None,
+    start: Start = None,
+    hours: Hours = 24,
+    min_elevation_deg: Annotated[
+        float, typer.Option(min=-5, max=90, callback=_number, help="At the station.")
+    ] = 0,
+    grazing_altitude_km: Annotated[
+        float,
+        typer.Option(
+            min=0, max=1e4, callback=_number, help="How far a line between satellites must clear the Earth."
+        ),
+    ] = 0,
+    output: CsvFile = None,
+    max_age_days: MaxAge = None,
+    scenario: ScenarioName = None,
+    params: ParamsFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """List the windows in which satellites see other satellites, or a ground station.
+
+    Example: radioloom access samples/paper_targets.csv --station 60.17,24.94 --min-elevation-deg 10
+    """
+    place, flags = _station(station, to, to_select), {"start": start, "max_age_days": max_age_days}
+    loaded, chosen = _load(params, assignments, scenario, (emitters, to), (select, to_select), **flags)
+    from radioloom.pipeline.links import access_report
+
+    limits = {"min_elevation_deg": min_elevation_deg, "grazing_altitude_km": grazing_altitude_km}
+    typer.echo(access_report(chosen, loaded.spectrum, place, output, hours=hours, seed=loaded.seed, **limits))
+
+
+@commands.command()
+def link(
+    emitters: Emitters = None,
+    to: To = None,
+    station: StationPlace = None,
+    select: Selection = None,
+    to_select: Selection = None,
+    start: Start = None,
+    hours: Hours = 24,
+    step_s: Step = None,
+    output: CsvFile = None,
+    max_age_days: MaxAge = None,
+    scenario: ScenarioName = None,
+    params: ParamsFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Work out link budgets over time, from satellites to other satellites or to a ground station.
+
+    Example: radioloom link samples/paper_targets.csv --select 37836 --station 60.17,24.94 -o link.csv
+    """
+    place = _station(station, to, to_select)
+    flags = {"start": start, "frames": 1, "step_s": step_s, "max_age_days": max_age_days}
+    loaded, chosen = _load(params, assignments, scenario, (emitters, to), (select, to_select), **flags)
+    from radioloom.pipeline.links import link_report
+
+    typer.echo(link_report(chosen, loaded.spectrum, place, output, hours=hours, seed=loaded.seed))
+
+
+@commands.command()
+def design(
+    emitters: Emitters = None,
+    in_view: Annotated[int | None, typer.Option(help="Satellites that must see each emitter (3).")] = None,
+    cone_half_angle_deg: Annotated[
+        float | None, typer.Option(help="Of the sensor, from the zenith (45).")
+    ] = None,
+    select: Selection = None,
+    start: Start = None,
+    hours: Annotated[float | None, typer.Option(help="How long coverage must hold (36).")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also write the result as JSON.")
+    ] = None,
+    max_age_days: MaxAge = None,
+    scenario: ScenarioName = None,
+    params: ParamsFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Find the smallest Walker constellation that keeps every emitter in view.
+
+    Example: radioloom design samples/paper_targets.csv --in-view 3 --cone-half-angle-deg 45
+    """
+    flags = {"start": start, "max_age_days": max_age_days, "frames": 1, "design__hours": hours}
+    flags |= {"design__in_view": in_view, "design__cone_half_angle_deg": cone_half_angle_deg}
+    loaded, chosen = _load(params, assignments, scenario, (emitters, None), (select, None), **flags)
+    from radioloom.pipeline.design import design_constellation
+
+    typer.echo(design_constellation(chosen, loaded.spectrum, output, loaded.seed))
+
+
+@commands.command()
+def ephemeris(
+    output: Output,
+    emitters: Emitters = None,
+    select: Selection = None,
+    observers: Annotated[
+        bool, typer.Option("--observers", help="Export the scenario's observers instead.")
+    ] = False,
+    start: Start = None,
+    hours: Hours = 24,
+    step_s: Step = None,
+    frame: Annotated[_Frame, typer.Option(case_sensitive=False, help="The axes.")] = _Frame.icrf,
+    max_age_days: MaxAge = None,
+    scenario: ScenarioName = None,
+    params: ParamsFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Export orbits as STK ephemeris files, one NUMBER.e per satellite.
+
+    Example: radioloom ephemeris samples/paper_targets.csv -o ephemerides --hours 36
+    """
+    flags = {"start": start, "frames": 1, "step_s": step_s, "max_age_days": max_age_days}
+    loaded, chosen = _load(params, assignments, scenario, (emitters, None), (select, None), **flags)
+    from radioloom.pipeline.ephemeris import export_ephemerides
+
+    count = export_ephemerides(
+        chosen, loaded.spectrum, output, hours=hours, frame=frame.value, observers=observers, seed=loaded.seed
+    )
+    typer.echo(f"{output}: {count} ephemeris files.")

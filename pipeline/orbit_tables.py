@@ -1,0 +1,73 @@
+"""The tables of `access` and `link`, on the screen and as CSV."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from radioloom.arrays import IntArray
+from radioloom.errors import InputError
+from radioloom.pipeline.outputs import staged_file
+
+SHOWN_ROWS = 40
+
+# The last part of a column's name is its unit, which decides how many decimals mean something.
+_DECIMALS = {"km": 4, "km_s": 7, "s": 3, "hz": 3, "deg": 5}
+_DECIBEL_DECIMALS = 4
+
+
+def refuse_foreign_file(path: Path | None, opening: str) -> None:
+    """An existing output is replaced only if it starts as ours do."""
+    if path and path.exists():
+        with path.open("rb") as file:
+            if file.read(len(opening)) not in (b"", opening.encode()):
+                raise InputError(
+                    f"{path} is not an earlier output of this command. Choose another, or move it."
+                )
+
+
+def satellite_columns(
+    role: str, numbers: Sequence[int], names: Sequence[str], which: IntArray
+) -> dict[str, Any]:
+    # A spreadsheet would run a name that starts like a formula.
+    texts = ["'" + name if name.startswith(("=", "+", "-", "@")) else name for name in names]
+    return {role: np.asarray(numbers)[which], f"{role}_name": pa.array(texts, pa.string()).take(which)}
+
+
+def make_table(columns: Mapping[str, NDArray[Any]]) -> pa.Table:
+    def rounded(name: str, values: NDArray[Any]) -> NDArray[Any]:
+        if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or name.endswith("ber"):
+            return values
+        unit = next((unit for unit in _DECIMALS if name.endswith(f"_{unit}")), "")
+        return values.round(_DECIMALS.get(unit, _DECIBEL_DECIMALS))
+
+    return pa.table({name: rounded(name, values) for name, values in columns.items()})
+
+
+def report(table: pa.Table, shown: Sequence[str], output: Path | None, what: str) -> str:
+    """Write all of the table if asked, and return its first rows as text."""
+    if output:
+        with staged_file(output) as work:
+            csv.write_csv(table, work)
+    summary = f"{table.num_rows:,} {what}"
+    if output:
+        summary += f", written to {output}"
+    elif table.num_rows > SHOWN_ROWS:
+        summary += "; -o FILE.csv writes them all"
+    if not table.num_rows:
+        return f"{summary}."
+
+    def cell(name: str, value: Any) -> str:
+        if isinstance(value, float):
+            return format(value, ".1e" if name.endswith("ber") else ".3f" if name == "duration_s" else ".2f")
+        return value.isoformat(" ", "milliseconds") if name.endswith("utc") else str(value)
+
+    head = table.select(shown).slice(0, SHOWN_ROWS).to_pydict()
+    columns = [[name, *(cell(name, value) for value in values)] for name, values in head.items()]
+    padded = [[text.rjust(max(map(len, column))) for text in column] for column in columns]
+    lines = ["  ".join(row) for row in zip(*padded, strict=True)]
+    return "\n".join([*lines, *["..."] * (table.num_rows > SHOWN_ROWS), f"{summary}."])
