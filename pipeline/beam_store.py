@@ -48,6 +48,7 @@ def beam_fields(scenes: int, transmitters: int, beams: int, cells: int) -> dict[
             (1, shard_transmitters, shard_beams, cells, cells),
             "dB",
             "mean path gain over the cell",
+            shuffled=False,
         ),
         "building_height_m": Field(
             ("scene", "y", "x"), (scenes, cells, cells), raster, raster, "m", "roof height", packed=False
@@ -104,7 +105,7 @@ def fixed_tables(scenes: Sequence[SceneFacts], antenna: Antenna) -> xr.Dataset:
 
 
 def transmitter_tables(records: FloatArray) -> xr.Dataset:
-    """From [scene, tx, (east, north, up, yaw, unreached share)], NaN where a scene has no such transmitter."""
+    """From [scene, tx, (east, north, up, yaw, unreached share)], NaN where there is no transmitter."""
     return xr.Dataset(
         {
             "tx_position_m": described(

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, Field, PositiveFloat, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from radioloom.errors import InputError
 from radioloom.models.settings import RunSettings
@@ -83,7 +84,9 @@ def load_params(
 def entry(entries: Mapping[str, Entry], name: str, section: str) -> Entry:
     """One named city, scenario or run."""
     if name not in entries:
-        raise InputError(f"{section} has no entry {name!r}. The parameters list: {', '.join(entries) or 'none'}.")
+        raise InputError(
+            f"{section} has no entry {name!r}. The parameters list: {', '.join(entries) or 'none'}."
+        )
     return entries[name]
 
 

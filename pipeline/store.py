@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, ZstdCodec
 from zarr.errors import ZarrUserWarning
 
 from radioloom.arrays import FloatArray
@@ -41,6 +41,8 @@ class Field:
     long_name: str
     packed: bool = True
     """Decibels as int16 at 0.01 dB; otherwise float32."""
+    shuffled: bool = True
+    """Compress high and low bytes apart. That suits smooth fields, but not those that are mostly constant."""
 
 
 @kernel
@@ -93,7 +95,7 @@ class Draft:
 @contextmanager
 def create_store(path: Path, kind: Kind, tables: xr.Dataset, fields: Mapping[str, Field]) -> Iterator[Draft]:
     """Yield a draft that holds `tables` and empty `fields`; seal it and move it to `path` on success."""
-    with staged_folder(path, "a radioloom store", lambda old: "radioloom_format" in _attributes(old)) as work:
+    with staged_folder(path, "a radioloom store", _holds_only_a_store) as work:
         versions = {name: version(name) for name in ("radioloom", "numpy", "numba", "zarr")}
         group = zarr.create_group(work, attributes={"radioloom_format": FORMAT, "kind": kind})
         draft = Draft(work)
@@ -111,6 +113,7 @@ def create_store(path: Path, kind: Kind, tables: xr.Dataset, fields: Mapping[str
 def _create_field(group: zarr.Group, name: str, field: Field) -> None:
     # Without both fill values, a missing chunk would read as 0 dB.
     packing = {"scale_factor": _STEP_DB, "_FillValue": _MISSING} if field.packed else {}
+    plain = ZstdCodec(level=1, checksum=True)
     group.create_array(
         name,
         shape=field.shape,
@@ -118,7 +121,7 @@ def _create_field(group: zarr.Group, name: str, field: Field) -> None:
         shards=field.shards,
         dtype="int16" if field.packed else "float32",
         fill_value=_MISSING if field.packed else np.nan,
-        compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
+        compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle") if field.shuffled else plain,
         dimension_names=field.dims,
         attributes={"units": field.units, "long_name": field.long_name, **packing},
     )
@@ -129,6 +132,11 @@ def _attributes(path: Path) -> dict[str, Any]:
         return dict(json.loads((path / "zarr.json").read_bytes())["attributes"])
     except (OSError, ValueError, KeyError):
         return {}
+
+
+def _holds_only_a_store(path: Path) -> bool:
+    arrays = (child for child in path.iterdir() if child.name not in ("zarr.json", ".DS_Store"))
+    return "radioloom_format" in _attributes(path) and all((child / "zarr.json").exists() for child in arrays)
 
 
 def open_store(path: Path, kind: Kind | None = None) -> xr.Dataset:

@@ -86,13 +86,13 @@ def _check_grids(facts: list[SceneFacts], beams: int) -> None:
     for scene in facts:
         if (scene.cells, scene.cell_size_m) != (first.cells, first.cell_size_m):
             raise InputError(
-                f"One store has one grid, but {first.name} has {first.cells} cells of {first.cell_size_m:g} m "
+                f"A store has one grid, but {first.name} has {first.cells} cells of {first.cell_size_m:g} m "
                 f"and {scene.name} has {scene.cells} of {scene.cell_size_m:g} m. Trace them separately."
             )
     if beams * first.cells**2 > MAX_SAMPLE_VALUES:
         raise InputError(
-            f"{beams} beams of {first.cells} x {first.cells} cells are over the limit of {MAX_SAMPLE_VALUES:,} "
-            "values a transmitter. Lower beam_maps.cells, or use a smaller codebook."
+            f"{beams} beams of {first.cells} x {first.cells} cells are over the limit of "
+            f"{MAX_SAMPLE_VALUES:,} values a transmitter. Lower beam_maps.cells, or use a smaller codebook."
         )
 
 

@@ -53,15 +53,15 @@ def verify(store: Path, scenes: Path, output: Path, params: Params) -> str:
     each = [{"scene": s.scene, "tx": s.tx, **asdict(agreement(s.differences_db))} for s in samples]
     passed = overall.median_db <= params.verify.max_median_db
     report: dict[str, Any] = {"status": "passed" if passed else "failed", "against": other, **asdict(overall)}
-    write_json(output, report | {"sionna_rt": version("sionna-rt"), "samples": each})
+    write_json(output, report | {"sionna_rt": version("sionna-rt"), "transmitters": each})
     summary = (
-        f"{store} differs from `{other}` by {overall.median_db:.3f} dB in the median and {overall.mean_db:.3f} dB "
-        f"in the mean, over {len(samples)} transmitter(s)."
+        f"{store} differs from `{other}` by {overall.median_db:.3f} dB in the median and "
+        f"{overall.mean_db:.3f} dB in the mean, over {len(samples)} transmitter(s)."
     )
     if not passed:
         raise RadioloomError(
-            f"{summary} The limit is {params.verify.max_median_db:g} dB; see {output}. If the cause is sampling "
-            "noise, raise verify.rays and beam_maps.rays or rays_per_cell."
+            f"{summary} The limit is {params.verify.max_median_db:g} dB; see {output}. If the cause is "
+            "sampling noise, raise verify.rays and beam_maps.rays or rays_per_cell."
         )
     return summary
 

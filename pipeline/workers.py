@@ -61,7 +61,9 @@ def _processes(count: int) -> Iterator[Executor]:
         with patch.dict(os.environ, _ONE_THREAD), ProcessPoolExecutor(count, context, _follow_parent) as pool:
             yield pool
     except BrokenProcessPool:
-        raise RadioloomError("A worker was killed, perhaps for lack of memory. Try fewer --workers.") from None
+        raise RadioloomError(
+            "A worker was killed, perhaps for lack of memory. Try fewer --workers."
+        ) from None
 
 
 def _follow_parent() -> None:

@@ -10,5 +10,9 @@ ParamsFile = Annotated[Path | None, typer.Option("--params", help="A params.yaml
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a parameter. Repeatable.")
 ]
-WorkerCount = Annotated[int | None, typer.Option("--workers", min=1, help="Local processes; one a core if unset.")]
-Scheduler = Annotated[str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
+WorkerCount = Annotated[
+    int | None, typer.Option("--workers", min=1, help="Local processes; one a core if unset.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+]

@@ -25,11 +25,12 @@ def aimed_sines(mast_m: float, plane_m: float, tile_m: float, whole_sphere: bool
     aimed = sum(_share_below(sines, rise_m, tile_m) for rise_m in (plane_m - mast_m, -plane_m - mast_m)) / 2
     uniform_share = _SPHERE_SHARE if whole_sphere else 0.01
     below = (1 - uniform_share) * aimed + uniform_share * (sines + 1) / (sines[-1] + 1)
-    return np.interp(np.linspace(0, 1, _BANDS + 1), below, sines)
+    edges: FloatArray = np.interp(np.linspace(0, 1, _BANDS + 1), below, sines)
+    return edges
 
 
 def _share_below(sines: FloatArray, rise_m: float, tile_m: float) -> FloatArray:
-    """The share of rays under each elevation, when their ranges are even across a tile and thin out beyond."""
+    """The share of rays under each elevation, if their ranges are even over a tile and thin out beyond."""
     toward = np.maximum(sines * np.sign(rise_m), 0)
     nearer: FloatArray = np.arctan2(abs(rise_m) * np.sqrt(1 - toward**2), toward * tile_m / 2) / (np.pi / 2)
     return nearer if rise_m < 0 else 1 - nearer

@@ -96,8 +96,8 @@ def _pattern_table(antenna: Antenna, upward: bool) -> tuple[FloatArray, float]:
             break
     if size_bytes > _MAX_PATTERN_BYTES:
         raise InputError(
-            f"`fan` would need {size_bytes / 1e9:.1f} GB for the patterns of {antenna.beams} beams of so wide an "
-            f"array, and its limit is {_MAX_PATTERN_BYTES / 1e9} GB. Use fewer beams, or `engine: sionna`."
+            f"`fan` would need {size_bytes / 1e9:.1f} GB for the patterns of {antenna.beams} beams of this "
+            f"array, over its limit of {_MAX_PATTERN_BYTES / 1e9} GB. Use fewer beams, or `engine: sionna`."
         )
     tangent = np.linspace(-1, int(upward), columns)
     sin, cos = 2 * tangent / (1 + tangent**2), (1 - tangent**2) / (1 + tangent**2)
@@ -117,26 +117,30 @@ def _sampling(
 ) -> tuple[int, FloatArray, IntArray]:
     """`Launch.rays`, `knots` and `strides`.
 
-    Rays crowd together near the mast, so the share that deposits halves each time the range does.
+    Rays crowd together near the mast, so there the share that deposits halves each time the range does.
+    It also falls for paths that are longer than the scene is wide, which are costly to follow and seldom
+    arrive. The rays that remain carry the others' weight, so neither step adds a bias.
     """
-    crowded = max(cells, 128)
-    halvings = max(int(math.log2(2 * np.pi * crowded * settings.rays_per_cell / _MIN_RAYS)), 0)
-    rays = math.ceil(2 * np.pi * crowded * settings.rays_per_cell / 2**halvings) * 2**halvings
-    thinning = crowded / 2.0 ** np.arange(halvings, 0, -1)
+    width = max(cells, 128)
+    rays = math.ceil(2 * np.pi * width * settings.rays_per_cell / 64) * 64
+    near = width / 4 / 2.0 ** np.arange(np.clip(int(math.log2(rays / _MIN_RAYS)), 0, 6))
+    far = 2 * half_size * np.array([1.25, 1.6, 2])
+    changes = np.concatenate([near, far])
 
     array = settings.array
     tall = (array.rows - 1) * array.vertical_spacing_wavelengths
     wide = (array.columns - 1) * array.horizontal_spacing_wavelengths
     # Interpolation errors fall with the square of the step, and those of the rays with their spacing.
-    finer = math.sqrt(settings.rays_per_cell / 2.5)
+    finer = math.sqrt(settings.rays_per_cell / 4)
     knots = [0.0]
     while (s := knots[-1]) < (settings.max_depth + 1) * 3 * half_size:
-        step = 0.25 * math.hypot(s, mast - receiver)
+        step = 0.25 * math.hypot(s, min(abs(mast - receiver), 1))
         for rise in (abs(mast - receiver), mast + receiver):
             # Enough knots for each lobe of the array, and for the ground's reflection coefficient.
             length = math.hypot(s, rise)
             step_rad = 1 / max(32 * tall + 12 * wide * rise / length, 24)
             step = min(step, max(step_rad * length**2 / rise, 0.25))
-        knots.append(min([s + step / finer, *thinning[thinning > s]]))
-    strides = 2 ** (halvings - np.searchsorted(thinning, knots, side="right"))
-    return rays, np.array(knots), strides
+        knots.append(min([s + step / finer, *changes[changes > s]]))
+    ranges = np.array(knots)
+    halvings = (ranges[:, None] < near).sum(axis=1) + (ranges[:, None] >= far).sum(axis=1)
+    return rays, ranges, 2**halvings

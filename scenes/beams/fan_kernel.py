@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from radioloom.arrays import FloatArray, IntArray
-from radioloom.jit import inline_kernel, kernel
+from radioloom.jit import bare_kernel
 from radioloom.scenes.beams.lanes import WIDTH, load, store
 from radioloom.scenes.beams.walls import Walls
 
@@ -87,56 +87,64 @@ class Aim(NamedTuple):
     share: float
     """Its place between those two rows of the pattern."""
     first_knot: int
+    last_s: float
+    """It deposits from that knot to this range."""
 
 
-@inline_kernel
-def _next_wall(walls: Walls, x: float, y: float, dx: float, dy: float, skin: float) -> tuple[int, float]:
-    """The entry of the nearest wall and the distance to it, or -1 and infinity."""
+@bare_kernel
+def _next_wall(
+    walls: Walls, leg: Leg, s0: float, mast: float, descent: float, receiver: float, skin: float
+) -> tuple[int, float]:
+    """The entry of the first wall after range `s0` and its range, or -1 and infinity.
+
+    While a ray of slope `descent` is above the receivers, the walls that it clears are passed over.
+    """
+    x, y, dx, dy = leg.x, leg.y, leg.dx, leg.dy
     size = 2 * walls.half_size / walls.bins
-    i = min(max(int((x + walls.half_size) / size), 0), walls.bins - 1)
-    j = min(max(int((y + walls.half_size) / size), 0), walls.bins - 1)
+    i = min(max(int((x + s0 * dx + walls.half_size) / size), 0), walls.bins - 1)
+    j = min(max(int((y + s0 * dy + walls.half_size) / size), 0), walls.bins - 1)
     next_x = ((i + (dx > 0)) * size - walls.half_size - x) / dx
     next_y = ((j + (dy > 0)) * size - walls.half_size - y) / dy
     step_i, step_j = 1 if dx > 0 else -1, 1 if dy > 0 else -1
     step_x, step_y = size / abs(dx), size / abs(dy)
     offset = x * dy - y * dx
-    nearest, distance = -1, np.inf
+    nearest, s1 = -1, np.inf
     while True:
+        bin_end = min(next_x, next_y)
+        cleared = mast + descent * bin_end
+        cleared = cleared if cleared > receiver else 0.0
         index = np.uintp(j * walls.bins + i)
-        for entry in range(
-            np.uintp(walls.bin_starts[index]), np.uintp(walls.bin_starts[index + np.uintp(1)])
-        ):
-            x0, y0, x1, y1 = (
-                walls.ends[entry, 0],
-                walls.ends[entry, 1],
-                walls.ends[entry, 2],
-                walls.ends[entry, 3],
-            )
-            if (x0 * dy - y0 * dx - offset) * (x1 * dy - y1 * dx - offset) <= 0:
+        entry, stop = np.uintp(walls.bin_starts[index]), np.uintp(walls.bin_starts[index + np.uintp(1)])
+        while walls.bin_heights[index] > cleared and entry < stop and walls.faces[entry, 2] > cleared:
+            x0, y0 = walls.ends[entry, 0], walls.ends[entry, 1]
+            if (x0 * dy - y0 * dx - offset) * (
+                walls.ends[entry, 2] * dy - walls.ends[entry, 3] * dx - offset
+            ) <= 0:
                 nx, ny = walls.faces[entry, 0], walls.faces[entry, 1]
                 outward = dx * nx + dy * ny
-                t = ((x0 - x) * nx + (y0 - y) * ny - (skin if outward > 0 else 0.0)) / outward
-                if 1e-7 < t < distance:
-                    nearest, distance = np.intp(entry), t
+                s = ((x0 - x) * nx + (y0 - y) * ny - (skin if outward > 0 else 0.0)) / outward
+                if s0 + 1e-7 < s < s1:
+                    nearest, s1 = int(np.intp(entry)), s
+            entry += np.uintp(1)
+        if s1 <= bin_end:
+            return nearest, s1
         along_x = next_x < next_y
-        if distance <= (next_x if along_x else next_y):
-            return nearest, distance
         i += step_i if along_x else 0
         j += 0 if along_x else step_j
         next_x += step_x if along_x else 0.0
         next_y += 0.0 if along_x else step_y
         if np.uintp(i) >= np.uintp(walls.bins) or np.uintp(j) >= np.uintp(walls.bins):
-            return nearest, distance
+            return nearest, s1
 
 
-@inline_kernel
+@bare_kernel
 def _inside_square(x: float, y: float, dx: float, dy: float, half: float) -> tuple[float, float]:
     """The range of t over which (x + t dx, y + t dy) is within `half` of the origin on both axes."""
     mid_x, mid_y, half_x, half_y = -x / dx, -y / dy, half / abs(dx), half / abs(dy)
     return max(mid_x - half_x, mid_y - half_y), min(mid_x + half_x, mid_y + half_y)
 
 
-@inline_kernel
+@bare_kernel
 def _ranges_reached(rise: float, low: float, high: float) -> tuple[float, float]:
     """The ranges s at which the slope `rise / s` is in [low, high]."""
     if rise < 0:
@@ -144,7 +152,7 @@ def _ranges_reached(rise: float, low: float, high: float) -> tuple[float, float]
     return rise / high if high > 0 else np.inf, rise / low if low > 0 else np.inf
 
 
-@inline_kernel
+@bare_kernel
 def _reflect(
     table: FloatArray, material: int, cos: float, n_theta: float, n_phi: float, field: Jones
 ) -> Jones:
@@ -159,12 +167,12 @@ def _reflect(
     return theta, -phi
 
 
-@inline_kernel
+@bare_kernel
 def _dot(field: Jones, theta: float, phi: float) -> complex:
     return complex(field[0].real * theta + field[1].real * phi, field[0].imag * theta + field[1].imag * phi)
 
 
-@inline_kernel
+@bare_kernel
 def _propagate(
     radio: Radio, hits: FloatArray, leg: Leg, aim: Aim, port: int, sin: float, cos: float, floor_s: float
 ) -> Jones:
@@ -187,12 +195,12 @@ def _propagate(
     return field
 
 
-@inline_kernel
+@bare_kernel
 def _inner(a: Jones, b: Jones) -> complex:
     return a[0].conjugate() * b[0] + a[1].conjugate() * b[1]
 
 
-@inline_kernel
+@bare_kernel
 def _add_path(
     gains: FloatArray, at: int, radio: Radio, launch: Launch, hits: FloatArray, leg: Leg, aim: Aim, s: float,
     bounced: bool,
@@ -235,7 +243,7 @@ def _add_path(
             store(gains, at + b, load(gains, at + b) + (re1 * re1 + im1 * im1) * second_power + mixed)
 
 
-@inline_kernel
+@bare_kernel
 def _blend(
     pattern: FloatArray,
     corners: tuple[int, int, int],
@@ -248,7 +256,7 @@ def _blend(
     return lanes + (load(pattern, far) * weights[2] + load(pattern, far + up) * weights[3])
 
 
-@inline_kernel
+@bare_kernel
 def _paint(
     grid: FloatArray, gains: FloatArray, start_at: int, end_at: int, leg: Leg, s0: float, s1: float,
     rise: float, scale: float, angle: float, max_width: float,
@@ -298,14 +306,14 @@ def _paint(
         begin, edge, at = end, edge + per_column, at + step
 
 
-@inline_kernel
+@bare_kernel
 def _deposit(
     grid: FloatArray, gains: FloatArray, radio: Radio, launch: Launch, hits: FloatArray, leg: Leg, aim: Aim,
     s0: float, s1: float, direct: tuple[float, float], bounced: tuple[float, float],
 ) -> None:  # fmt: skip
     """Paint what reaches receivers between s0 and s1, directly and off the floor in the given ranges."""
     beams = grid.shape[2]
-    s, s1 = max(s0, min(direct[0], bounced[0]), launch.knots[aim.first_knot]), min(s1, launch.knots[-1])
+    s, s1 = max(s0, min(direct[0], bounced[0]), launch.knots[aim.first_knot]), min(s1, aim.last_s)
     knot, start_at, end_at, known = aim.first_knot, 0, beams, (False, False)
     while s < s1:
         while launch.knots[knot + 1] <= s:
@@ -328,7 +336,7 @@ def _deposit(
         s, known = end, paths
 
 
-@inline_kernel
+@bare_kernel
 def _push(
     stack: FloatArray, top: int, leg: Leg, s: float, low: float, high: float, floor: float, material: int
 ) -> int:
@@ -341,7 +349,7 @@ def _push(
     return top + 1
 
 
-@inline_kernel
+@bare_kernel
 def _follow(
     grid: FloatArray, gains: FloatArray, stack: FloatArray, hits: FloatArray, walls: Walls, radio: Radio,
     launch: Launch, aim: Aim, top: int,
@@ -360,11 +368,12 @@ def _follow(
     bounced = _ranges_reached(bounced_rise, low, high) if risen or spare else nowhere
     # A ray is up to a cell wide, so it still counts just outside the map.
     enter, leave = _inside_square(x, y, dx, dy, grid.shape[0] / 2 - BORDER + 0.6)
-    if not spare and leave <= max(s0, enter, min(direct[0], bounced[0])):
+    earliest = max(s0, min(direct[0], bounced[0]))
+    if earliest >= aim.last_s or (not spare and leave <= max(earliest, enter)):
         return top
     # The wall is needed however far it is: the side that it is met from tells a roof from the ground.
-    wall, distance = _next_wall(walls, x + s0 * dx, y + s0 * dy, dx, dy, radio.roof_skin)
-    s1 = s0 + distance
+    descent = -_STEEPEST if risen else min(low, 0.0)
+    wall, s1 = _next_wall(walls, leg, s0, mast, descent, receiver, radio.roof_skin)
     nx = ny = height = 0.0
     material = _GROUND
     if wall >= 0:
@@ -390,7 +399,9 @@ def _follow(
     else:
         top = _push(stack, top, leg, s1, max(live_low, clears), live_high, _NOT_RISEN, _GROUND)
         if spare and height < receiver and over_roof:
-            top = _push(stack, top, leg, s0, low, min(high, clears, 0.0), height, material)
+            top = _push(
+                stack, top, leg, max(s0, (height - mast) / low), low, min(high, clears, 0.0), height, material
+            )
         elif spare and height < receiver:
             top = _push(stack, top, leg, s1, live_low, min(live_high, rises_over), 0.0, _GROUND)
     if spare and not over_roof:
@@ -416,13 +427,13 @@ def _follow(
     return top
 
 
-@inline_kernel
+@bare_kernel
 def _off_axis(component: float) -> float:
     """Directions are divided by."""
     return component if abs(component) > 1e-12 else 1e-12
 
 
-@kernel
+@bare_kernel
 def trace_fans(
     grid: FloatArray, gains: FloatArray, stack: FloatArray, hits: FloatArray, walls: Walls, radio: Radio,
     launch: Launch,
@@ -439,10 +450,23 @@ def trace_fans(
         first_knot = 0
         while ray & (launch.strides[first_knot] - 1):
             first_knot += 1
+        last_knot = len(launch.knots) - 1
+        while ray & (launch.strides[last_knot - 1] - 1):
+            last_knot -= 1
         cos, sin = math.cos(azimuth - launch.yaw_rad), math.sin(azimuth - launch.yaw_rad)
-        aim = Aim(cos, sin, int(place) % rows, (int(place) + 1) % rows, place - int(place), first_knot)
+        aim = Aim(
+            cos,
+            sin,
+            int(place) % rows,
+            (int(place) + 1) % rows,
+            place - int(place),
+            first_knot,
+            launch.knots[last_knot],
+        )
         leg = Leg(launch.x, launch.y, math.cos(azimuth), math.sin(azimuth), 0, 0.0, _GROUND)
         highest = _STEEPEST if launch.receiver > launch.mast else 0.0
-        top = _push(stack, 0, leg, 0.0, -_STEEPEST, highest, _NOT_RISEN, _GROUND)
+        # Steeper rays are past the receivers before this one's turn to deposit comes.
+        lowest = max(-(launch.mast + launch.receiver) / launch.knots[first_knot], -_STEEPEST)
+        top = _push(stack, 0, leg, 0.0, lowest, highest, _NOT_RISEN, _GROUND)
         while top:
             top = _follow(grid, gains, stack, hits, walls, radio, launch, aim, top - 1)

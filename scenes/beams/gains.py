@@ -52,9 +52,8 @@ def path_gain_db(gain: FloatArray, indoors: BoolArray, antenna: Antenna, frequen
 def unreached_share(maps_db: FloatArray) -> float:
     """The share of outdoor cells in which all beams of [beam, y, x] are at the floor."""
     strongest_db = maps_db.max(axis=0)
-    return np.count_nonzero(strongest_db < FLOOR_DB + 0.005) / max(
-        np.count_nonzero(~np.isnan(strongest_db)), 1
-    )
+    outdoors = int(np.count_nonzero(~np.isnan(strongest_db)))
+    return int(np.count_nonzero(strongest_db < FLOOR_DB + 0.005)) / max(outdoors, 1)
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,8 @@ class Agreement:
     median_db: float
     mean_db: float
     p95_db: float
-    values: int
+    compared: int
+    """How many values, over all beams."""
 
 
 def differences_db(first_db: FloatArray, second_db: FloatArray, wholly_outdoors: BoolArray) -> FloatArray:

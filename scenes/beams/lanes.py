@@ -5,14 +5,18 @@ numba vectorises long loops only, and the fan engine's innermost loop is over a 
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core.datamodel import models
-from numba.extending import intrinsic, overload, register_model
+from numba import extending, types
 
 WIDTH = 8
+
+# These rewrite the signatures of what they decorate.
+_intrinsic: Callable[[Any], Any] = extending.intrinsic
+_overload: Callable[..., Callable[[Any], Any]] = extending.overload
+
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
@@ -23,10 +27,10 @@ class _Lanes(types.Type):
 _LANES = _Lanes("Lanes")
 
 
-@register_model(_Lanes)  # type: ignore[untyped-decorator]
-class _Model(models.PrimitiveModel):
+@extending.register_model(_Lanes)
+class _Model(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Any) -> None:
-        super().__init__(manager, lanes, _VECTOR)
+        super().__init__(manager, lanes, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -42,7 +46,7 @@ def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def load(typing_context: Any, array: Any, start: Any) -> Any:
     """`array[start : start + WIDTH]` of a contiguous float32 array, indexed flat and unchecked."""
 
@@ -52,7 +56,7 @@ def load(typing_context: Any, array: Any, start: Any) -> Any:
     return _LANES(array, types.intp), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def store(typing_context: Any, array: Any, start: Any, value: Any) -> Any:
     """The reverse of `load`. A scalar `value` fills all lanes."""
 
@@ -64,7 +68,7 @@ def store(typing_context: Any, array: Any, start: Any, value: Any) -> Any:
 
 
 def _define(operation: Any, instruction: str) -> None:
-    @intrinsic  # type: ignore[untyped-decorator]
+    @_intrinsic
     def apply(typing_context: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             vectors = (
@@ -74,7 +78,7 @@ def _define(operation: Any, instruction: str) -> None:
 
         return _LANES(left, right), generate
 
-    @overload(operation, jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
+    @_overload(operation, jit_options={"forceinline": True})
     def implementation(left, right):  # type: ignore[no-untyped-def]
         return (lambda left, right: apply(left, right)) if _LANES in (left, right) else None
 

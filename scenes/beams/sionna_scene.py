@@ -74,13 +74,15 @@ class SionnaScene:
             "diffraction": settings.diffraction,
         }
 
-    def trace_stock(self, position_m: FloatArray, yaw_deg: float, rays: int) -> FloatArray:
+    def trace_stock(self, position_m: FloatArray, yaw_deg: float, rays: int, seed: int = 42) -> FloatArray:
         """Linear path gain [y, x, beam] from the unmodified solver, one solve a beam: the baseline."""
         arguments, solver = self.place(position_m, yaw_deg), rt.RadioMapSolver()
         maps = []
         for weights in self.antenna.codebook:
             precoder = mi.Float(weights.real.tolist()), mi.Float(weights.imag.tolist())
             maps.append(
-                np.array(solver(**arguments, precoding_vec=precoder, samples_per_tx=rays).path_gain)[0]
+                np.array(
+                    solver(**arguments, precoding_vec=precoder, samples_per_tx=rays, seed=seed).path_gain
+                )[0]
             )
         return np.stack(maps, axis=-1)

@@ -44,8 +44,8 @@ class Source:
         cells = settings.cells or max(int(scene.size_m / cell_size_m + 1e-6), 1)
         if cells * cell_size_m > scene.size_m + 1e-6:
             raise InputError(
-                f"beam_maps.cells and cell_size_m make a {cells * cell_size_m:g} m map, but {scene.name} is a "
-                f"{scene.size_m:g} m tile. Cut larger tiles with scenes.cells and scenes.cell_size_m."
+                f"beam_maps.cells and cell_size_m make a {cells * cell_size_m:g} m map, but {scene.name} "
+                f"is a {scene.size_m:g} m tile. Cut larger tiles with scenes.cells and scenes.cell_size_m."
             )
         return replace(scene, cells=cells, cell_size_m=cell_size_m)
 

@@ -21,7 +21,9 @@ class Walls(NamedTuple):
     faces: FloatArray
     """[entry, (outward normal x, y, height, material index)]"""
     bin_starts: IntArray
-    """Bin (i, j) owns the entries from `bin_starts[j * bins + i]` to the next start."""
+    """Bin (i, j) owns the entries from `bin_starts[j * bins + i]` to the next start, tallest first."""
+    bin_heights: FloatArray
+    """The tallest wall of each bin."""
     bins: int
     half_size: float
     """The bins cover this far from the centre."""
@@ -55,7 +57,10 @@ def bin_walls(scene: Scene, materials: Sequence[str]) -> Walls:
     distance = np.abs((((index + 0.5) * size - half_size - start[wall]) * normal[wall]).sum(axis=1))
     touches = distance <= size / 2 * np.abs(normal[wall]).sum(axis=1) + padding
     flat = index[touches] @ (1, bins)
-    order = np.argsort(flat, kind="stable")
+    order = np.lexsort((-roofs[wall[touches], 0], flat))
     wall = wall[touches][order]
     bin_starts = np.searchsorted(flat[order], np.arange(bins * bins + 1))
-    return Walls(np.hstack([start, end])[wall], np.hstack([normal, roofs])[wall], bin_starts, bins, half_size)
+    bin_heights = np.zeros(bins * bins)
+    np.maximum.at(bin_heights, flat[order], roofs[wall, 0])
+    ends, faces = np.hstack([start, end])[wall], np.hstack([normal, roofs])[wall]
+    return Walls(ends, faces, bin_starts, bin_heights, bins, half_size)

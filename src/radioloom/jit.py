@@ -28,3 +28,8 @@ def kernel(function: Function) -> Function:
 def inline_kernel(function: Function) -> Function:
     """A helper that is compiled into its callers, which saves passing arrays in hot loops."""
     return _compile(function, forceinline=True)
+
+
+def bare_kernel(function: Function) -> Function:
+    """An `inline_kernel` without reference counting: it may use the arrays it is given, but create none."""
+    return _compile(function, forceinline=True, _nrt=False)

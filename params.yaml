@@ -1,0 +1,33 @@
+# The quickstart: small enough for two cores, on the data in samples/.
+# Keys that are left out have their defaults. The pages under docs/ list them all.
+seed: 0
+
+cities:
+  helsinki:
+    source: samples/helsinki.osm.pbf
+    tiles: 15
+
+scenes:
+  cells: 256
+  cell_size_m: 1  # The default is 2. The sample is too small for three splits of tiles that large.
+
+transmitters:
+  count: 64  # in each scene
+  height_m: 10
+
+beam_maps:
+  engine: fan  # or sionna
+  frequency_hz: 3.5e9
+
+scenarios:
+  paper18:
+    emitters: samples/paper_targets.csv
+    frames: 96
+
+runs:
+  transunet:
+    model: transunet
+    data: beam_maps
+  srflow:
+    model: srflow
+    data: spectrum

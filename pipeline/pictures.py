@@ -1,0 +1,83 @@
+"""A first look at a store: one sample of it as a picture."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from radioloom.errors import InputError
+from radioloom.pipeline.outputs import staged_file
+from radioloom.pipeline.store import open_store
+
+_BEAMS_SHOWN = 8
+_WINDOW_DB = 70
+
+
+def draw_store(store: Path, output: Path) -> None:
+    if output.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"{output}: a picture's name ends in .png, .pdf or .svg.")
+    dataset = open_store(store)
+    figure = _beam_maps(dataset) if dataset.attrs["kind"] == "beam_maps" else _spectrum(dataset)
+    with staged_file(output) as work:
+        figure.savefig(work, dpi=110)
+
+
+def _beam_maps(maps: xr.Dataset) -> Figure:
+    """The transmitter whose map has most of both buildings and coverage."""
+    cover = np.array([[float((heights > 0).mean())] for heights in maps["building_height_m"]])
+    interest = (cover + 1e-6) * (1 - cover) * (1 - maps["unreached_share"].to_numpy())
+    scene_index, tx = divmod(int(np.nanargmax(interest)), maps.sizes["tx"])
+    scene = maps.isel(scene=scene_index)
+    beams = np.unique(np.linspace(0, maps.sizes["beam"] - 1, _BEAMS_SHOWN).round().astype(int))
+    sample = scene.isel(tx=tx, beam=beams).load()
+    columns = min(len(beams), 4)
+    rows = -(-len(beams) // columns)
+    figure = Figure(figsize=(2.9 * columns + 1.6, 2.9 * rows + 0.8), layout="compressed")
+    panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    half_m = maps.sizes["x"] * maps.attrs["cell_size_m"] / 2
+    top_db = 5 * np.ceil(float(sample["path_gain_db"].max()) / 5)
+    for panel in panels[len(beams) :]:
+        panel.set_visible(False)
+    for index, panel in enumerate(panels[: len(beams)]):
+        image = panel.imshow(
+            sample["path_gain_db"][index],
+            origin="lower",
+            extent=(-half_m, half_m, -half_m, half_m),
+            cmap=colormaps["inferno"].with_extremes(bad="0.72"),
+            vmin=top_db - _WINDOW_DB,
+            vmax=top_db,
+        )
+        panel.plot(*sample["tx_position_m"][:2], "c^", markersize=5)
+        panel.set_title(f"beam {beams[index]}: {float(sample['beam_angle_deg'][index]):.0f}°", fontsize=10)
+    figure.colorbar(image, ax=panels, label="path gain (dB)", extend="min", aspect=35)
+    title = f"{scene['scene'].to_numpy()}, transmitter {tx}, {maps.attrs['frequency_hz'] / 1e9:g} GHz"
+    figure.suptitle(f"{title}; metres east and north", parse_math=False)
+    figure.supxlabel(maps.attrs["attribution"], fontsize=8, parse_math=False)
+    return figure
+
+
+def _spectrum(grids: xr.Dataset) -> Figure:
+    """The first frame's exact and fused power."""
+    frame = grids.isel(time=0)
+    names = [name for name in ("power_dbw", "fused_power_dbw") if name in frame]
+    figure = Figure(figsize=(6.2 * len(names) + 1, 3.9), layout="compressed")
+    panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
+    low_dbw, high_dbw = float(frame[names[0]].min()), float(frame[names[0]].max())
+    for name, panel in zip(names, panels, strict=True):
+        power_dbw = frame[name].sortby("lat")
+        image = panel.imshow(
+            power_dbw,
+            origin="lower",
+            extent=(-180, 180, -90, 90),
+            cmap="inferno",
+            vmin=low_dbw,
+            vmax=high_dbw,
+        )
+        panel.set_title(power_dbw.attrs["long_name"], fontsize=10)
+        panel.set_xlabel("longitude (°)")
+    panels[0].set_ylabel("latitude (°)")
+    figure.colorbar(image, ax=panels, label="power (dBW)")
+    figure.suptitle(f"{np.datetime_as_string(frame['time'].to_numpy(), unit='s')} UTC")
+    return figure

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from radioloom.errors import InputError
+from radioloom.scenes.beams.antenna import build_antenna
+from radioloom.scenes.beams.settings import ArraySettings, CodebookSettings
+
+
+def antenna(array=None, **codebook):
+    return build_antenna(ArraySettings(**array or {}), CodebookSettings(**codebook))
+
+
+def test_the_default_codebook_is_the_documented_one():
+    built = antenna()
+    sines = -1 + 2 * np.arange(8) / 8
+    np.testing.assert_allclose(built.beam_angle_deg, np.degrees(np.arcsin(sines)))
+    np.testing.assert_allclose(
+        built.codebook, np.exp(-1j * np.pi * np.outer(sines, np.arange(8))) / np.sqrt(8)
+    )
+
+
+@given(st.integers(1, 6), st.integers(1, 6), st.floats(0.3, 1), st.sampled_from(["V", "cross"]))
+def test_dft_beams_are_orthonormal_and_in_phase_where_they_point(rows, columns, spacing, polarization):
+    array = {
+        "rows": rows,
+        "columns": columns,
+        "horizontal_spacing_wavelengths": spacing,
+        "polarization": polarization,
+    }
+    built = antenna(array, kind="dft2d")
+    np.testing.assert_allclose(built.codebook @ built.codebook.conj().T, np.eye(rows * columns), atol=1e-9)
+    y, z = np.sin(np.radians([built.beam_angle_deg, built.beam_elevation_deg]))
+    for beam in np.flatnonzero(y**2 + z**2 <= 1):
+        field = built.amplitudes(
+            np.array([np.sqrt(1 - min(y[beam] ** 2 + z[beam] ** 2, 1)), y[beam], z[beam]])
+        )
+        assert (np.abs(field[:, beam]) ** 2).sum() == pytest.approx(rows * columns, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5+0.5j,-0.5-0.5j\n1,1j\n",
+        "\ufeff# two beams\r\n0.5+0.5i;-0.5-0.5i;\r\n;;\r\n1;i;\r\n",
+        "0,5+0,5i;-0,5-0,5i\n1+0i;0+1i\n",
+        " (5e-01+5e-01j)  (-5e-01+-5e-01j)\n (1+0j)  (0+1j)\n",
+        '"0.5 + 0.5I"\t"-0.5 - 0.5I"\n1\t1I\n\n',
+    ],
+)
+def test_a_codebook_as_tools_write_it(tmp_path, text):
+    (tmp_path / "w.csv").write_text(text, encoding="utf-8")
+    built = antenna({"columns": 2}, file=tmp_path / "w.csv")
+    np.testing.assert_array_equal(built.codebook, [[0.5 + 0.5j, -0.5 - 0.5j], [1, 1j]])
+    assert built.beam_angle_deg[1] == pytest.approx(-30)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,1,1\n", "2 antennas"),
+        ("1,1\n1\n", "line 2"),
+        ("a,b\n1,1\n", "line 1"),
+        ("1,1\n0,0\n", "beam 1"),
+        ("1,nan\n", "beam 0"),
+        ("", "shape"),
+    ],
+)
+def test_a_wrong_codebook_is_named(tmp_path, text, message):
+    (tmp_path / "w.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        antenna({"columns": 2}, file=tmp_path / "w.csv")
+
+
+def test_too_many_beams_are_refused():
+    with pytest.raises(InputError, match="4096 beams"):
+        antenna({"rows": 16, "columns": 16}, kind="dft2d", oversampling=4)
