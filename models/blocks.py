@@ -14,7 +14,7 @@ from torch.nn import functional
 def cells_of(maps: Tensor) -> Tensor:
     """A view as (batch, row, column, channel), which is the order in memory.
 
-    Slices and means of this view get their gradients in that order too. Mixed orders are several times slower.
+    Slices and means of this view get their gradients in that order too. Mixed orders are far slower.
     """
     return maps.permute(0, 2, 3, 1)
 
@@ -55,20 +55,25 @@ class Conv3x3(nn.Conv2d):
         return super().forward(_wrap_columns(input) if self.wraps else input)
 
 
-class Residual(nn.Module):
-    """Two convolutions that are added to their input.
+class CellNorm(nn.LayerNorm):
+    """Normalises each cell's channels. Statistics over an area would differ between crops and whole maps."""
 
-    It has no normalisation, whose statistics would differ between crops and whole maps.
-    """
+    def forward(self, input: Tensor) -> Tensor:
+        return maps_of(super().forward(cells_of(input)))
+
+
+class Residual(nn.Module):
+    """Two convolutions that are added to their input."""
 
     def __init__(self, width: int, *, wraps: bool = False) -> None:
         super().__init__()
+        self.norm = CellNorm(width)
         self.first = Conv3x3(width, width, wraps=wraps)
         self.second = Conv3x3(width, width, wraps=wraps)
         nn.init.kaiming_normal_(self.first.weight)
 
     def forward(self, maps: Tensor) -> Tensor:
-        change: Tensor = self.second(self.first(maps).relu_())
+        change: Tensor = self.second(self.first(self.norm(maps)).relu_())
         return maps + change
 
 
@@ -122,7 +127,7 @@ class CellHead(nn.Module):
         super().__init__()
         self.wraps = wraps
         self.own = nn.Linear(inputs, width, bias=False)
-        self.context = nn.Conv2d(features, width, 1)
+        self.context = nn.Sequential(CellNorm(features), nn.Conv2d(features, width, 1))
         self.hidden = nn.Linear(width, width)
         self.out = nn.Linear(width, outputs)
         nn.init.kaiming_normal_(self.own.weight, nonlinearity="linear")
@@ -158,15 +163,16 @@ class TransformerLayer(nn.Module):
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
         attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.out(attended.transpose(1, 2).flatten(2))
-        change: Tensor = self.perceptron(tokens)
-        return tokens + change
+        output: Tensor = tokens + self.perceptron(tokens)
+        return output
 
 
 def to_tokens(maps: Tensor, window: int | None = None) -> Tensor:
     """One sequence of tokens for each map, or for each square window of it."""
     rows, columns = (window, window) if window else maps.shape[-2:]
-    tiles = maps.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).permute(0, 2, 4, 3, 5, 1)
-    return tiles.reshape(-1, rows * columns, maps.shape[1])
+    batch, width, height, length = maps.shape
+    tiles = cells_of(maps).reshape(batch, height // rows, rows, length // columns, columns, width)
+    return tiles.transpose(2, 3).reshape(-1, rows * columns, width)
 
 
 def from_tokens(tokens: Tensor, shape: Sequence[int], window: int | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Batches of tensors from any task."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -66,11 +67,15 @@ class TrainingBatches(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         size, rng = self.settings.batch_size, rng_for(self.seed, "variants", step)
+        count, crop_cells, whole_every = size, self.settings.crop_cells, self.settings.whole_every
+        if crop_cells and whole_every and (step + 1) % whole_every == 0:
+            share = min(crop_cells**2 / math.prod(self.task.layout["grid"]), 1)
+            count, crop_cells = math.ceil(size * share), None
         samples = []
-        for drawn in range(step * size, (step + 1) * size):
+        for drawn in range(step * size, step * size + count):
             epoch, place = divmod(drawn, len(self.keys))
             key = self.keys[_shuffled(len(self.keys), self.seed, epoch)[place]]
-            samples.append(self.task.sample(key, self.scales, rng, self.settings.crop_cells))
+            samples.append(self.task.sample(key, self.scales, rng, crop_cells))
         return collate(samples)
 
     def load(self, steps: range) -> Iterable[Batch]:

@@ -29,10 +29,10 @@ def draw_predictions(path: Path, outcomes: Sequence[Outcome], model: str, scale:
             for maps in (outcome.target, outcome.predictions[model])
         )
         rows.append((truth_db, predicted_db, predicted_db - truth_db))
-        name = f"{outcome.key.store}, {outcome.key.label}"
-        if channels > 1:
-            name += f"\nmast {outcome.key.position[-1]}, beam {channel}"
-        for panel, title in zip(axes[row], (f"Truth: {name}", model, f"{model} - truth"), strict=True):
+        name = f"Truth, mast {outcome.key.position[-1]}, beam {channel}" if channels > 1 else "Truth"
+        for panel, title in zip(
+            axes[row], (f"{name}\n{outcome.key.label}", model, f"{model} - truth"), strict=True
+        ):
             panel.set_title(title, fontsize=10, parse_math=False)
         axes[row, 0].set_ylabel(view.y_label)
     limit_db = max(float(np.nanquantile(np.abs([error for *_, error in rows]), 0.999)), 0.01)

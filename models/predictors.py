@@ -17,13 +17,13 @@ from radioloom.settings import Settings
 
 Shape = TransUNetShape | LightTransUNetShape | UNetShape
 
-_SMALL_UNET = UNetShape(stride=4, widths=(24, 32, 64), blocks=1, head_width=32, heads=2, layers=1, window=4)
+_SMALL_UNET = UNetShape(stride=4, widths=(16, 24, 32), blocks=1, head_width=48, heads=2, layers=1, window=4)
 _PAPER_UNET = UNetShape(
     stride=2, widths=(32, 64, 128, 192), blocks=2, head_width=32, heads=6, layers=9, window=None
 )
 SHAPES: dict[tuple[str, str], Shape] = {
     ("transunet", "small"): LightTransUNetShape(
-        stride=4, widths=(24, 40), blocks=1, head_width=16, width=64, heads=4, layers=2
+        stride=4, widths=(16, 32, 48), blocks=1, head_width=24, width=64, heads=4, layers=2
     ),
     ("transunet", "paper"): TransUNetShape(
         units=(3, 4, 9),
@@ -95,7 +95,8 @@ class Flow(Learner):
     """Conditional flow matching along x_t = (1 - t) x_0 + t x_1, from noise x_0 to the map x_1.
 
     The network estimates x_1, which gives the velocity (x_1 - x_t) / (1 - t). So it need not carry the noise
-    through its strides. Measurements replace their cells of x_t in training and at each sampling step (Eq. 19).
+    through its strides. Measurements replace their cells of x_t in training and at each sampling
+    step (Eq. 19).
     """
 
     def __init__(self, network: nn.Module, outputs: int, steps: int) -> None:

@@ -18,12 +18,21 @@ _DATA: dict[str, tuple[Data, ...]] = {
     "unet": ("beam_maps", "spectrum"),
 }
 
-_PAPER = {"crop_cells": None, "learning_rate": 1e-4, "warmup_share": 0}
+_PAPER = {"crop_cells": None, "optimizer": "adamw", "learning_rate": 1e-4, "warmup_share": 0}
+_PLAIN_LOSS = {"laplacian_weight": 0, "edge_weight": 0}
 _RECIPES: dict[tuple[Data, Size], dict[str, Any]] = {
-    ("beam_maps", "small"): {"steps": 900, "batch_size": 4, "crop_cells": 128, "learning_rate": 3e-3},
-    ("spectrum", "small"): {"steps": 900, "batch_size": 8, "crop_cells": 64, "learning_rate": 3e-3},
-    ("beam_maps", "paper"): _PAPER | {"epochs": 100, "batch_size": 16, "schedule": "step", "weight_decay": 0},
-    ("spectrum", "paper"): _PAPER | {"epochs": 200, "batch_size": 4, "sampling_steps": 50},
+    ("beam_maps", "small"): {
+        "steps": 2700,
+        "batch_size": 4,
+        "crop_cells": 128,
+        "whole_every": 3,
+        "learning_rate": 0.008,
+    },
+    ("beam_maps", "paper"): dict(_PAPER, epochs=100, batch_size=16, schedule="step", weight_decay=0),
+    ("spectrum", "small"): dict(
+        _PLAIN_LOSS, steps=1200, batch_size=8, crop_cells=64, learning_rate=0.015, weight_decay=0.1
+    ),
+    ("spectrum", "paper"): dict(_PAPER | _PLAIN_LOSS, epochs=200, batch_size=4, sampling_steps=50),
 }
 
 
@@ -42,7 +51,10 @@ class RunSettings(Settings):
     """Train for this long instead of for `steps` or `epochs`."""
     batch_size: int = Field(ge=1, le=4096)
     crop_cells: int | None = Field(ge=16)
+    whole_every: int | None = Field(None, ge=2)
+    """With crops: every so many steps, take whole maps of about the same total area instead."""
 
+    optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: float = Field(gt=0, le=1)
     schedule: Literal["cosine", "step"] = "cosine"
     warmup_share: float = Field(0.05, ge=0, lt=1)

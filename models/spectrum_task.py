@@ -168,7 +168,7 @@ class SpectrumTask(Task):
     def _geometry(
         self, key: Key, rows: slice, columns: IntArray, altitudes: FloatArray, out: FloatArray
     ) -> None:
-        """Where each cell lies as seen from the emitters. Nothing here knows an antenna, a power or a loss."""
+        """Where each cell lies as seen from the emitters. Nothing here knows an antenna or a link."""
         tables = self.tables[key.store]
         present, _, _ = self._cells(key, "emitter")
         lat_deg, lon_deg, altitude_km = (

@@ -10,13 +10,14 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.utilities.warnings import PossibleUserWarning
 from torch import Tensor
 
 from radioloom.errors import RadioloomError
 from radioloom.models.evaluation import Scoreboard, predict_each
 from radioloom.models.loader import Batch, TrainingBatches
+from radioloom.models.muon import Muon
 from radioloom.models.predictors import Learner
 from radioloom.models.settings import RunSettings
 from radioloom.models.task import Key
@@ -64,12 +65,10 @@ class _Loop(lightning.LightningModule):
         self.checked: Sequence[Key] = ()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            self.parameters(),
-            self.settings.learning_rate,
-            weight_decay=self.settings.weight_decay,
-            fused=True,
-        )
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        if self.settings.optimizer == "muon":
+            return Muon(self.parameters(), rate, decay)
+        return torch.optim.AdamW(self.parameters(), rate, weight_decay=decay, fused=True)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:

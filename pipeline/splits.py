@@ -88,7 +88,9 @@ def _split_scenes(stores: Stores, settings: TileSplitSettings, seed: int) -> Map
     for name, store in stores.items():
         size_m = float(store["x"][1] - store["x"][0]) * store.sizes["x"]
         centres = (store[key].values.tolist() for key in ("center_lat_deg", "center_lon_deg"))
-        cities[name] = [Tile(*tile, size_m) for tile in zip(labels_of(store), *centres, strict=True)]
+        cities[name] = [
+            Tile(scene, lat, lon, size_m) for scene, lat, lon in zip(labels_of(store), *centres, strict=True)
+        ]
     return split_tiles(cities, settings, seed)
 
 
@@ -131,7 +133,7 @@ def split_times(may_start: BoolArray, settings: TimeSplitSettings) -> NDArray[np
 
     if not may_start[2 * gap + 2 :].any():
         raise InputError(
-            "No whole episode can be held out for testing. Give the scenarios the same episodes, or more frames."
+            "No whole episode can be held out for testing. Align the scenarios' episodes, or add frames."
         )
     test = start_near(count - test_count, 2 * gap + 2, count - 1, may_start)
     # With two episodes, validation takes the end of the first.

@@ -1,0 +1,147 @@
+import pytest
+import torch
+from pydantic import ValidationError
+
+from radioloom.models import blocks
+from radioloom.models.loader import Condition
+from radioloom.models.muon import Muon, orthogonalise
+from radioloom.models.predictors import Flow, design_for
+from radioloom.models.settings import RunSettings
+from radioloom.models.training import rate_factor
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def build(model, size="small", data=None, inputs=4):
+    settings = RunSettings(model=model, size=size, **({"data": data} if data else {}))
+    globe = settings.data == "spectrum"
+    design = design_for(settings, inputs=inputs, outputs=1 if globe else 8, wraps=globe, bounded=not globe)
+    return design.build(), design, settings
+
+
+def batch(design, rows, columns):
+    target, known = torch.rand(2, design.outputs, rows, columns), torch.rand(2, 1, rows, columns) < 0.05
+    return Condition(torch.rand(2, design.inputs, rows, columns), known, target * known), target
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "inputs", "published"),
+    [("transunet", None, 2, 105e6), ("srflow", None, 4, 6.23e6), ("unet", "spectrum", 4, 6.23e6)],
+)
+def test_paper_sizes_match_the_published_counts_and_use_every_parameter(model, data, inputs, published):
+    learner, design, settings = build(model, "paper", data, inputs)
+    assert sum(weights.numel() for weights in learner.parameters()) == pytest.approx(published, rel=0.1)
+    learner.loss(*batch(design, 32, 32), settings).backward()
+    assert all(weights.grad.isfinite().all() and weights.grad.any() for weights in learner.parameters())
+
+
+@pytest.mark.parametrize("model", ["transunet", "srflow", "unet"])
+@pytest.mark.parametrize("grid", [(64, 64), (11, 13), (45, 90)])
+def test_any_grid_is_predicted_and_known_cells_are_exact(model, grid):
+    learner, design, settings = build(model)
+    condition, target = batch(design, *grid)
+    prediction = learner.predict(condition, torch.Generator())
+    assert prediction.shape == target.shape
+    assert torch.equal(prediction * condition.known, condition.measured)
+    assert learner.loss(condition, target, settings).isfinite()
+
+
+@pytest.mark.parametrize("model", ["transunet", "srflow"])
+def test_mixed_precision_gives_nearly_the_same_loss(model):
+    learner, design, settings = build(model)
+    data, losses = batch(design, 32, 32), []
+    for mixed in (False, True):
+        torch.manual_seed(1)
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            losses.append(learner.loss(*data, settings))
+    assert losses[1].dtype == torch.float32
+    assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.02)
+
+
+@pytest.mark.parametrize("size", ["small", "paper"])
+def test_turning_the_globe_turns_the_prediction(size):
+    network = build("srflow", size)[0].network
+    condition, x_t, t = torch.rand(1, 4, 16, 192), torch.rand(1, 1, 16, 192), torch.tensor([0.3])
+    with torch.no_grad():
+        turned = network(condition.roll(64, -1), x_t.roll(64, -1), t)
+        torch.testing.assert_close(turned, network(condition, x_t, t).roll(64, -1), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("window", [None, 2])
+def test_tokens_go_back_to_their_cells(window):
+    maps = torch.rand(2, 3, 4, 6)
+    tokens = blocks.to_tokens(maps, window)
+    assert torch.equal(tokens[0, -1], maps[0, :, 1, 1] if window else maps[0, :, -1, -1])
+    assert torch.equal(blocks.from_tokens(tokens, maps.shape, window), maps)
+
+
+class GaussianOracle(torch.nn.Module):
+    """The exact E[x_1 | x_t] for cells drawn from N(0.5, 0.2^2). It notes what it is shown."""
+
+    def __init__(self):
+        super().__init__()
+        self.shown = []
+
+    def forward(self, inputs, scaled_x_t, t):
+        t = t[:, None, None, None]
+        self.shown.append((scaled_x_t, t))
+        return 0.5 + 0.04 * (scaled_x_t - 0.5 * t**2) / (0.04 * t**2 + (1 - t) ** 2)
+
+
+@pytest.mark.parametrize(("steps", "spread"), [(1, 0), (200, 0.2)])
+def test_the_sampler_carries_noise_to_the_data(steps, spread):
+    nothing = torch.zeros(1, 1, 100, 100)
+    flow = Flow(GaussianOracle(), 1, steps)
+    drawn = flow.predict(Condition(nothing, nothing.bool(), nothing), torch.Generator().manual_seed(0))
+    assert drawn.mean().item() == pytest.approx(0.5, abs=0.01)
+    assert drawn.std().item() == pytest.approx(spread, abs=0.01)
+
+
+def test_measurements_are_injected_in_training_and_at_every_step():
+    _, design, settings = build("srflow")
+    condition, target = batch(design, 16, 16)
+    flow = Flow(GaussianOracle(), 1, 5)
+    flow.predict(condition, torch.Generator())
+    flow.loss(condition, target, settings)
+    assert len(flow.network.shown) == 6
+    for scaled_x_t, t in flow.network.shown:
+        torch.testing.assert_close(scaled_x_t * condition.known, condition.measured * t)
+
+
+@pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
+    matrix = 1e-6 * torch.randn(shape)
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    values = left.T @ orthogonalise(matrix) @ right.T
+    assert ((values.diag() - 1).abs() < 0.35).all()
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
+
+
+def test_muon_steps_as_torchs_does():
+    start, gradients = torch.randn(8, 24), torch.randn(3, 8, 24)
+    ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.clone())
+    reference = torch.optim.Muon([theirs], 0.01, 0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for weights, optimizer in ((ours, Muon([ours], 0.01, 0.1)), (theirs, reference)):
+        for gradient in gradients:
+            weights.grad = gradient.clone()
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
+
+
+def test_paper_recipes_follow_the_papers_schedules():
+    beams, sky = RunSettings(model="transunet", size="paper"), RunSettings(model="srflow", size="paper")
+    rates = [beams.learning_rate * rate_factor(beams, epoch / beams.epochs) for epoch in (0, 19, 20, 99)]
+    assert rates == pytest.approx([1e-4, 1e-4, 2e-5, 1.6e-7])
+    assert [sky.learning_rate * rate_factor(sky, done) for done in (0, 1)] == pytest.approx([1e-4, 1e-6])
+
+
+def test_a_given_length_replaces_the_recipes():
+    assert RunSettings(model="transunet", size="paper", steps=3).epochs is None
+    assert RunSettings(model="srflow", epochs=3).steps is None
+    with pytest.raises(ValidationError, match="not both"):
+        RunSettings(model="srflow", epochs=3, steps=3)
+    with pytest.raises(ValidationError, match="learns from spectrum"):
+        RunSettings(model="srflow", data="beam_maps")
