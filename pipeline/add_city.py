@@ -1,7 +1,9 @@
 """Adds a city to params.yaml, keeping its comments and layout."""
 
 import io
+import re
 import shutil
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,22 +38,43 @@ def add_city(path: Path, name: str, given: Mapping[str, Any], key: str | None = 
         if not file.is_file():
             raise InputError(f"{file} is not a file. Give its path from the working directory.")
 
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 4096
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    text = read_text(path)
-    tree, head = yaml.load(text), ""
-    if tree is None:
-        tree, head = CommentedMap(), text.rstrip("\n") + "\n" if text else ""
-    if tree.get("cities") is None:
-        tree["cities"] = CommentedMap()
-    _append(tree["cities"], key, _entry(city.model_dump(mode="json", exclude_unset=True)))
-    out = io.StringIO()
-    yaml.dump(tree, out)
+    text = _with_city(read_text(path), key, city.model_dump(mode="json", exclude_unset=True))
     with staged_file(path.resolve()) as work:
-        work.write_text(head + out.getvalue(), encoding="utf-8")
+        work.write_text(text, encoding="utf-8")
+        load_params(work)
         shutil.copymode(path, work)
     return f"Added {key}{found} to {path}. Run `dvc repro` to build it."
+
+
+def _with_city(text: str, key: str, values: Mapping[str, Any]) -> str:
+    """Insert lines after the last city. Dumping the whole file would indent it anew, and move comments."""
+    tree = YAML().load(text) or CommentedMap()
+    cities = tree.get("cities")
+    if tree.fa.flow_style() or cities == {} or (cities and cities.fa.flow_style()):
+        tree["cities"] = CommentedMap() if cities is None else cities
+        tree["cities"].fa.set_block_style()
+        tree["cities"][key] = _entry(values)
+        return _dump(tree)
+    lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n") if text]
+    if "cities" not in tree:
+        return "".join(lines) + _dump({"cities": {key: _entry(values)}})
+    start = tree.lc.key("cities")[0]
+    end = min((line for name in tree if (line := tree.lc.key(name)[0]) > start), default=len(lines))
+    while not lines[end - 1].strip() or lines[end - 1].startswith("#"):
+        end -= 1
+    step = cities.lc.key(next(iter(cities)))[1] if cities else 2
+    if cities is None:
+        lines[start] = re.sub(r":\s*(null|~)", ":", lines[start], count=1)
+    lines.insert(end, textwrap.indent(_dump({key: _entry(values)}, step), " " * step))
+    return "".join(lines)
+
+
+def _dump(tree: Mapping[str, Any], indent: int = 2) -> str:
+    yaml, out = YAML(), io.StringIO()
+    yaml.indent(mapping=indent)
+    yaml.width = 4096
+    yaml.dump(tree, out)
+    return out.getvalue()
 
 
 def _entry(values: Mapping[str, Any]) -> CommentedMap:
@@ -62,24 +85,3 @@ def _entry(values: Mapping[str, Any]) -> CommentedMap:
             entry[key] = CommentedSeq(value) if isinstance(value, list) else CommentedMap(value)
             entry[key].fa.set_flow_style()
     return entry
-
-
-def _append(cities: CommentedMap, key: str, entry: CommentedMap) -> None:
-    """ruamel.yaml ties the lines that lead into the next section to the last value before them. Move them on."""
-    holder = cities
-    while holder:
-        last = next(reversed(holder))
-        notes = holder.ca.items.get(last)
-        if notes and notes[2]:
-            own, _, following = notes[2].value.partition("\n")
-            if following:
-                moved = type(notes[2])("\n" + following, notes[2].start_mark)
-                entry.ca.items[next(reversed(entry))] = [None, None, moved, None]
-                notes[2].value = own + "\n"
-            break
-        if not isinstance(holder[last], CommentedMap):
-            break
-        holder = holder[last]
-    if not cities:
-        cities.fa.set_block_style()
-    cities[key] = entry

@@ -72,6 +72,8 @@ def build_scenes(name: str, city: City, params: Params, output: Path, workers: W
             "footprints": len(footprints.table),
             "height_shares": _shares(sum((Counter(record["heights"]) for record in records), Counter())),
             "sites_left_out": len(sites or ()) - sum(record["sites"] for record in records),
+            "sites_without_height": sum(site.height_m is None for plan in plans for site in plan.sites),
+            "sites_without_bearing": sum(site.bearing_deg is None for plan in plans for site in plan.sites),
             "scenes": records,
         }
         (work / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")

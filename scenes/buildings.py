@@ -39,7 +39,7 @@ class Building:
 
 
 class Buildings:
-    """The footprints that stand above the ground. Rows are the table's; outlines are decoded only on request."""
+    """The footprints that stand above the ground. Rows are the table's. Outlines stay encoded."""
 
     def __init__(
         self, footprints: Footprints, settings: SceneSettings, seed: int, frequency_hz: float
@@ -58,7 +58,6 @@ class Buildings:
         self._by_lat = rows[np.argsort(self.lat_deg[rows], kind="stable")]
         self._sorted_lat_deg = self.lat_deg[self._by_lat]
         self._max_radius_m = float(self.radius_m.max())
-        self._chunk_starts = np.cumsum([0, *map(len, self._table["geometry"].chunks)])
 
     def near(self, lat_deg: float, lon_deg: float, half_m: float) -> IntArray:
         """The rows that may reach into a square, in an order that does not depend on the file's."""
@@ -117,7 +116,10 @@ class Buildings:
     @cached_property
     def _estimator(self) -> HeightEstimator:
         rows = self._by_lat[(self.on_ground & ~np.isnan(self.tagged_height_m))[self._by_lat]]
-        return HeightEstimator(self.traits(rows), self.tagged_height_m[rows], self._settings.level_height_m)
+        share = len(rows) / max(int(self.on_ground.sum()), 1)
+        return HeightEstimator(
+            self.traits(rows), self.tagged_height_m[rows], self._settings.level_height_m, share
+        )
 
     def _read_heights(self) -> tuple[FloatArray, BoolArray, BoolArray]:
         """Tagged heights (NaN if none), whether they come from levels, and what is under the ground."""
@@ -165,11 +167,12 @@ class Buildings:
     def _values(self, name: str, rows: IntArray) -> list[Any]:
         """Arrow's own `take` would first copy the whole column into one piece."""
         chunks = self._table[name].chunks
-        chunk_of_row = np.searchsorted(self._chunk_starts, rows, side="right") - 1
+        starts = np.cumsum([0, *map(len, chunks)])
+        chunk_of_row = np.searchsorted(starts, rows, side="right") - 1
         values = np.empty(len(rows), object)
         for index in np.unique(chunk_of_row):
             here = chunk_of_row == index
-            values[here] = chunks[index].take(pa.array(rows[here] - self._chunk_starts[index])).to_pylist()
+            values[here] = chunks[index].take(pa.array(rows[here] - starts[index])).to_pylist()
         return list(values)
 
     def _tagged_material(self, text: str | None) -> str | None:
@@ -177,7 +180,7 @@ class Buildings:
         return name if name and MATERIALS[name].covers(self._frequency_hz) else None
 
     def _draw(self, rows: IntArray, purpose: str) -> FloatArray:
-        """Uniform in [0, 1), from the seed and the building's place, which every format and extract shares."""
+        """Uniform in [0, 1), from the seed and the building's place, which is the same in any file."""
         state = np.full(len(rows), derive_seed(self._seed, purpose), np.uint64)
         for degrees in (self.lat_deg[rows], self.lon_deg[rows]):
             # SplitMix64's mixing steps. Centres are multiples of 0.5e-7 degrees.

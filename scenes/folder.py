@@ -1,4 +1,4 @@
-"""A scene on disk: `scene.xml` and `meshes/` for Sionna, `scene.json` and `prisms.npz` for everything else."""
+"""A scene on disk: `scene.xml` and `meshes/` for Sionna, `scene.json` and `prisms.npz` for the rest."""
 
 import json
 from dataclasses import asdict, fields

@@ -1,7 +1,7 @@
 """Building outlines and their tags, as one compact table that is also a GeoParquet file."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ def tag_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 
 def footprint_batch(
-    outlines: Sequence[shapely.Geometry], tags: Sequence[Mapping[str, Any]]
+    outlines: Collection[shapely.Geometry], tags: Sequence[Mapping[str, Any]]
 ) -> pa.RecordBatch:
     """Rows for polygons in degrees. Those that are empty, or kilometres wide, are left out."""
     geometry = np.array(outlines, dtype=object)
@@ -130,7 +130,8 @@ def read_own_footprints(path: Path) -> Footprints | None:
         if not is_own_schema(file.schema_arrow):
             return None
         about = json.loads(file.schema_arrow.metadata[_METADATA_KEY])
-        return Footprints(file.read(), shapely.from_wkt(about["covered"]), about["attribution"])
+        table = pa.Table.from_batches(file.iter_batches(BATCH_ROWS, use_threads=False), _SCHEMA)
+        return Footprints(table, shapely.from_wkt(about["covered"]), about["attribution"])
 
 
 def is_own_schema(schema: pa.Schema) -> bool:

@@ -27,7 +27,7 @@ def sphere_points_m(lat_deg: FloatArray, lon_deg: FloatArray) -> FloatArray:
     """Points [n, 3] whose separations are ground distances to within 1%, for finding neighbours."""
     lat, lon = np.radians(lat_deg), np.radians(lon_deg)
     unit = [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
-    return EQUATORIAL_RADIUS_M * np.stack(unit, axis=-1)
+    return np.asarray(EQUATORIAL_RADIUS_M * np.stack(unit, axis=-1))
 
 
 def local_crs(lat_deg: float, lon_deg: float) -> str:

@@ -26,7 +26,7 @@ _REACH_M = 100.0
 _AREA_SPREAD = 0.8
 _OTHER_TYPE_WEIGHT = 0.3
 _OUTBUILDING_WEIGHT = 0.02
-_PRIOR_WEIGHT = 0.02
+_PRIOR_WEIGHT = 0.01
 _JITTER = 0.05
 
 
@@ -46,11 +46,15 @@ class Traits:
 class HeightEstimator:
     """A weighted median of the nearest tagged buildings and of the type's usual height.
 
-    A neighbour counts for more when it is near, of like size and of like type. The usual height has a
-    small fixed weight, so it takes over where nothing similar is tagged within about a kilometre.
+    A neighbour counts for more when it is near, of like size and of like type. The usual height takes
+    over where nothing similar is near. It weighs more the fewer buildings are tagged, since mappers tag the
+    landmarks first.
     """
 
-    def __init__(self, known: Traits, height_m: FloatArray, level_height_m: float) -> None:
+    def __init__(
+        self, known: Traits, height_m: FloatArray, level_height_m: float, tagged_share: float
+    ) -> None:
+        self._prior_weight = _PRIOR_WEIGHT / max(tagged_share, 0.01)
         self._known, self._height_m, self._level_height_m = known, height_m, level_height_m
         self._tree = cKDTree(known.position_m)
 
@@ -62,7 +66,7 @@ class HeightEstimator:
             np.isnan(levels), np.interp(np.log(area_m2), np.log([30, 120, 600]), [1, 2, 4]), levels
         )
         heights_m = self._level_height_m * levels[:, None]
-        weights = np.full_like(heights_m, _PRIOR_WEIGHT)
+        weights = np.full_like(heights_m, self._prior_weight)
         if count := min(_NEIGHBOURS, len(self._height_m)):
             distance_m, near = self._tree.query(wanted.position_m, np.arange(1, count + 1))
             size = np.log(np.maximum(self._known.area_m2[near], 1) / area_m2[:, None]) / _AREA_SPREAD

@@ -1,4 +1,4 @@
-"""The one description of a scene. Sionna's files, the rasters and the fan engine's walls all follow from it."""
+"""The one description of a scene. Sionna's files, the rasters and the fan engine's walls follow from it."""
 
 from dataclasses import dataclass
 

@@ -64,7 +64,7 @@ _AnyCase = BeforeValidator(_lower)
 
 
 class Box(Settings):
-    """Degrees. The edges have names because tools disagree on their order. West > east spans the date line."""
+    """Degrees, by name since tools disagree on their order. West > east spans the date line."""
 
     south: float = Field(ge=-90, le=90)
     west: float = Field(ge=-180, le=180)
@@ -123,10 +123,8 @@ class City(Settings):
 
     def area_keys(self) -> dict[str, Any]:
         """The settings that decide which footprints are read or downloaded, as JSON values."""
-        if self.source:
-            keys = {"source", "layer"}
-        else:
-            keys = {"bbox"} if self.bbox else {"center", "name", "size_m"}
+        download = {"bbox"} if self.bbox else {"center", "name", "size_m"}
+        keys = {"source", "layer"} if self.source else download
         return self.model_dump(mode="json", include=keys, exclude_none=True)
 
 

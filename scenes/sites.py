@@ -14,12 +14,25 @@ from radioloom.scenes.scene import Scene, Site
 from radioloom.scenes.transmitters import roof_heights_m
 from radioloom.tables import Row, parse_table, read_text
 
+_HEIGHTS = (
+    "height",
+    "antenna_height",
+    "mast_height",
+    "tower_height",
+    "tx_height",
+    "height_agl",
+    "agl",
+    "mast",
+)
+_BEARINGS = ("bearing", "azimuth", "az", "heading", "direction", "orientation", "antenna_azimuth")
 _COLUMNS = {
-    "latitude": ("lat", "lat_deg", "latitude_deg"),
-    "longitude": ("lon", "lng", "long", "lon_deg", "longitude_deg"),
-    "height": ("height_m", "antenna_height", "antenna_height_m", "height_agl", "height_agl_m", "agl"),
-    "height_ft": ("antenna_height_ft", "height_feet"),
-    "bearing": ("bearing_deg", "bearing_degrees", "azimuth", "azimuth_deg", "azimuth_degrees", "heading"),
+    "latitude": ("lat", "lat_deg", "latitude_deg", "site_lat", "site_latitude"),
+    "longitude": ("lon", "lng", "long", "lon_deg", "longitude_deg", "site_lon", "site_longitude"),
+    "height": [name + unit for name in _HEIGHTS for unit in ("", "m", "metres", "meters")],
+    "height_ft": [name + unit for name in _HEIGHTS for unit in ("ft", "feet")],
+    "bearing": [name + unit for name in _BEARINGS for unit in ("", "deg", "degrees")],
+    "altitude": [name + unit for name in ("altitude", "alt", "z") for unit in ("", "m")],
+    "elevation": ("elevation_m",),
 }
 _FOOT_M = 0.3048
 
@@ -51,6 +64,11 @@ def _site(row: Row) -> SiteRow:
         raise InputError(f"{row.place}: longitude {lon_deg:g} is not between -180 and 180.")
     height_m = row.number("height_ft") * _FOOT_M if "height_ft" in row.cells else None
     height_m = row.number("height") if "height" in row.cells else height_m
+    if height_m is None and (unclear := sorted(row.cells.keys() & {"altitude", "elevation"})):
+        raise InputError(
+            f"{row.place}: there is no height, and {unclear[0]} may count from sea level. "
+            "Give metres above the ground in a column named height."
+        )
     if height_m is not None and not 0 < height_m <= 10_000:
         raise InputError(f"{row.place}: a height of {height_m:g} m is not between the ground and 10 km.")
     return SiteRow(
@@ -90,6 +108,6 @@ def sites_in_scene(sites: Sequence[SiteRow], scene: Scene) -> tuple[Site, ...]:
         yaw_deg = None if site.bearing_deg is None else (90 - site.bearing_deg) % 360
         placed.append(Site(x_m, y_m, site.height_m, yaw_deg))
     if indoors:
-        advice = "Height counts from the ground. Move or raise the site, or leave its height empty to put it on the roof."
+        advice = "Height counts from the ground. Move or raise the site, or leave it empty to use the roof."
         raise InputError("\n".join([*indoors, advice]))
     return tuple(placed)

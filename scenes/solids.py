@@ -1,4 +1,4 @@
-"""Overlapping buildings and parts become one height field: prisms that stand on the ground and never overlap."""
+"""Buildings and their parts become one height field: prisms that stand on the ground and never overlap."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ _SNAP_M = 0.05
 _MAX_GAP_M = 0.1
 _MIN_AREA_M2 = 0.01
 _SCRAP_WIDTH_M = 1.0
+_MIN_OPEN_SHARE = 0.1
 
 
 def project_outlines(wkb: Sequence[bytes], projection: Proj) -> Shapes:
@@ -30,9 +31,9 @@ def project_outlines(wkb: Sequence[bytes], projection: Proj) -> Shapes:
 def resolve_prisms(buildings: Sequence[Building], shapes: Shapes, half_m: float) -> tuple[Prism, ...]:
     """The prisms within `half_m` of the origin. `shapes` are the buildings' outlines in metres."""
     buildings, shapes = list(buildings), shapes.copy()
-    for whole, parts in _parts_by_building(buildings, shapes).items():
-        _apply_parts(buildings, shapes, whole, parts)
-    _drop_overhangs(buildings, shapes)
+    groups = _parts_by_building(buildings, shapes)
+    floors = [_apply_parts(buildings, shapes, whole, parts) for whole, parts in groups.items()]
+    _drop_overhangs(buildings, shapes, floors)
 
     ground = shapely.box(-half_m, -half_m, half_m, half_m)
     astride = ~shapely.contains_properly(ground, shapes)
@@ -67,8 +68,8 @@ def _polygons(shapes: Shapes) -> tuple[Shapes, Shapes]:
 def _parts_by_building(buildings: Sequence[Building], shapes: Shapes) -> dict[int, list[int]]:
     """A part belongs to the smallest building that holds more than half of it."""
     is_part = np.array([building.is_part for building in buildings], bool)
-    parts, wholes = np.flatnonzero(is_part), np.flatnonzero(~is_part)
-    wholes = wholes[[np.isfinite(buildings[whole].base_m) for whole in wholes]] if len(wholes) else wholes
+    is_canopy = np.isinf([building.base_m for building in buildings])
+    parts, wholes = np.flatnonzero(is_part), np.flatnonzero(~is_part & ~is_canopy)
     part, whole = shapely.STRtree(shapes[wholes]).query(shapes[parts], "intersects")
     part, whole = parts[part], wholes[whole]
     inside = shapely.area(shapely.intersection(shapes[part], shapes[whole])) > shapely.area(shapes[part]) / 2
@@ -80,45 +81,60 @@ def _parts_by_building(buildings: Sequence[Building], shapes: Shapes) -> dict[in
     return groups
 
 
-def _apply_parts(buildings: list[Building], shapes: Shapes, whole: int, parts: list[int]) -> None:
-    """Parts replace their building where they stand, and take from it what they do not state."""
-    building = buildings[whole]
-    for index in parts:
-        part = buildings[index]
-        if part.height_source == "estimate":
-            part = replace(part, height_m=building.height_m, height_source=building.height_source)
-        if not part.material_is_tagged:
-            part = replace(part, material=building.material)
-        buildings[index] = replace(part, base_m=max(part.base_m, building.base_m))
+def _inherit(part: Building, whole: Building) -> Building:
+    """A part takes from its building what it does not state."""
+    if part.height_source == "estimate":
+        base_m = max(part.base_m, whole.base_m)
+        part = replace(part, height_m=whole.height_m, height_source=whole.height_source, base_m=base_m)
+    return part if part.material_is_tagged else replace(part, material=whole.material)
 
+
+def _apply_parts(buildings: list[Building], shapes: Shapes, whole: int, parts: list[int]) -> Shapes:
+    """Cut a building's parts out of it. Returns the ground on which it holds up its raised parts."""
+    building, outline = buildings[whole], shapes[whole]
+    for index in parts:
+        buildings[index] = _inherit(buildings[index], building)
     grounded = [index for index in parts if buildings[index].base_m == 0]
-    described = shapely.union_all(shapes[grounded]).area > 0.8 * shapes[whole].area
-    # A part that starts low is the building's body over a passage. One that starts high sits on its roof.
-    lowest_roof_m = np.inf if described else building.height_m / 2
-    bodies = [index for index in parts if buildings[index].base_m < lowest_roof_m]
-    if not bodies:
-        return
-    rest = shapely.get_parts(shapes[whole].difference(shapely.union_all(shapes[bodies])))
-    # Strips between the outline and its parts come from loose drawing, and would stand as tall blades.
-    shapes[whole] = shapely.multipolygons(rest[~shapely.is_empty(shapely.buffer(rest, -_SCRAP_WIDTH_M / 2))])
-    if shapes[whole] is None:
-        shapes[whole] = shapely.Polygon()
-    if described:
+    unclaimed = outline.difference(shapely.union_all(shapes[grounded]))
+    # A part that starts high sits on the roof. One that starts low is the building's body, lifted.
+    roof_m = np.inf if unclaimed.area < 0.2 * outline.area else building.height_m / 2
+    bodies = [index for index in parts if buildings[index].base_m < roof_m]
+    lifted = shapely.union_all(shapes[[index for index in bodies if index not in grounded]])
+    beneath = _wider_than(unclaimed.intersection(lifted), _MAX_GAP_M)
+    shapes[whole] = rest = shapely.MultiPolygon(
+        list(_wider_than(unclaimed.difference(lifted), _SCRAP_WIDTH_M))
+    )
+    if bodies and rest.area < 0.2 * outline.area:
         # The building's own height is that of its highest point, which the parts have already shown.
-        lowest = min((buildings[index] for index in grounded), key=lambda part: part.height_m)
+        lowest = min((buildings[index] for index in bodies), key=lambda part: part.height_m)
         if lowest.height_m < building.height_m:
             buildings[whole] = replace(building, height_m=lowest.height_m, height_source=lowest.height_source)
 
+    if building.base_m > 0 or not len(beneath):
+        return beneath[:0]
+    if not grounded and shapely.area(beneath).sum() > outline.area / 2:
+        # Only the upper floors were drawn as parts.
+        return beneath
+    # A passage or an arcade opens onto the street. What the ground floor encloses is more ground floor.
+    frontage = outline.boundary.buffer(_SCRAP_WIDTH_M / 2)
+    open_m = shapely.length(shapely.intersection(shapely.boundary(beneath), frontage))
+    return np.asarray(beneath[open_m < _MIN_OPEN_SHARE * shapely.length(beneath)])
 
-def _drop_overhangs(buildings: Sequence[Building], shapes: Shapes) -> None:
+
+def _wider_than(shape: shapely.Geometry, width_m: float) -> Shapes:
+    """Its polygons, without the strips that loose drawing leaves, which would stand as tall blades."""
+    pieces = shapely.get_parts(shape)
+    return np.asarray(pieces[~shapely.is_empty(shapely.buffer(pieces, -width_m / 2))])
+
+
+def _drop_overhangs(buildings: Sequence[Building], shapes: Shapes, floors: Sequence[Shapes]) -> None:
     """What starts above the ground is solid only where something beneath it stands on the ground."""
     is_raised = np.array([building.base_m > 0 for building in buildings], bool)
-    supports = shapely.STRtree(shapes[~is_raised])
+    supports = shapely.STRtree(np.concatenate([shapes[~is_raised], *floors]))
     for index in np.flatnonzero(is_raised):
         beneath = supports.geometries[np.sort(supports.query(shapes[index], "intersects"))]
-        held = shapely.get_parts(shapes[index].intersection(shapely.union_all(beneath)))
-        held = held[~shapely.is_empty(shapely.buffer(held, -_MAX_GAP_M))]
-        shapes[index] = shapely.MultiPolygon(list(held))
+        held = shapes[index].intersection(shapely.union_all(beneath))
+        shapes[index] = shapely.MultiPolygon(list(_wider_than(held, _MAX_GAP_M)))
 
 
 def _without_overlaps(pieces: Shapes) -> Shapes:

@@ -53,7 +53,7 @@ def split_tiles(
             "three cities that do not overlap" if settings.by == "city" else "a city with three tiles or more"
         )
         raise InputError(
-            f"No tile is left for {' or '.join(empty)}: there are {len(listed)} tile(s) in {len(cities)} city(ies). "
+            f"No tile is left for {' or '.join(empty)}: there are {len(listed)} in all. "
             f"A split by {settings.by} needs {need}. Add tiles or cities, or change splits.beam_maps."
         )
     return result

@@ -26,13 +26,14 @@ _OTHER_NAMES = {
     "height": ("building:height", "height_m", "est_height"),
     "min_height": ("building:min_height",),
     "building:levels": ("building_l", "num_floors", "levels", "floors", "storeys"),
-    "building:min_level": ("min_floor", "min_level", "building_m"),
+    "building:min_level": ("min_floor", "building_m"),
     "roof:levels": ("roof_level",),
     "building:material": ("building:facade:material", "facade_material", "material", "building_m"),
 }
 
 MAX_HEIGHT_M = 1000.0
 _MAX_LEVELS = 200.0
+_MAX_VALUE_LENGTH = 64
 _METRES = {
     **dict.fromkeys(
         ("", "m", "meter", "meters", "metre", "metres", "metro", "metros", "mts", "м", "米"), 1.0
@@ -69,21 +70,26 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-_SPELLINGS = {key: (key, *_OTHER_NAMES.get(key, ())) for key in TAG_KEYS}
+_SPELLINGS = {key: [plain_name(name) for name in (key, *_OTHER_NAMES.get(key, ()))] for key in TAG_KEYS}
 
 
 def spellings_among(names: Iterable[str]) -> dict[str, list[str]]:
     """For each of `TAG_KEYS`, those of `names` that mean it, the best first."""
-    plain = {name: plain_name(name) for name in names}
+    written: dict[str, list[str]] = {}
+    for name in names:
+        written.setdefault(plain_name(name), []).append(name)
     return {
-        key: [name for wanted in map(plain_name, spellings) for name in plain if plain[name] == wanted]
-        for key, spellings in _SPELLINGS.items()
+        key: [name for plain in plains for name in written.get(plain, ())]
+        for key, plains in _SPELLINGS.items()
     }
 
 
 def _alternatives(text: str) -> list[str]:
     """Lists and ranges, as in `237;16` and `10-12`, without any addition, as in `12+roof`."""
-    return [piece.partition("+")[0].strip() for piece in re.split(r"[;/]|(?<=\d)\s*-\s*(?=\d)", text.lower())]
+    if len(text) > _MAX_VALUE_LENGTH:
+        return []
+    pieces = re.split(r";|(?<=\d)\s*[-\N{EN DASH}]\s*(?=\d)", text.lower())
+    return [piece.partition("+")[0].strip() for piece in pieces]
 
 
 def parse_length_m(text: str) -> float:
@@ -92,18 +98,17 @@ def parse_length_m(text: str) -> float:
     >>> [parse_length_m(text) for text in ("12.5 m", "12,5", "237;16", "12+roof", "100 ft")]
     [12.5, 12.5, 237.0, 12.0, 30.48]
     """
-    text = re.sub(r"(?<=\d),(?=\d{3}\s*(?:ft|feet|'|mm|cm))", "", text.translate(_QUOTES).lower())
+    text = text.translate(_QUOTES).lower().replace("''", '"')
+    text = re.sub(r"(?<=\d),(?=\d{3}\s*(?:ft|feet|'|mm|cm))", "", text).replace(",", ".")
+    matches = [
+        match for match in map(_LENGTH.fullmatch, _alternatives(text)) if match and match[2] in _METRES
+    ]
     lengths_m = []
-    for piece in _alternatives(text.replace("''", '"').replace(",", ".")):
-        if (match := _LENGTH.fullmatch(piece)) and match[2] in _METRES:
-            unit_m = _METRES[match[2]]
-            if not match[3] or unit_m == _METRES["ft"]:
-                lengths_m.append(float(match[1]) * unit_m + float(match[3] or 0) * _METRES["in"])
-    if (last := _LENGTH.fullmatch(_alternatives(text)[-1])) and last[2] in _METRES and not last[3]:
-        # In `30-40 ft` the unit stands for both numbers.
-        bare = [piece for piece in _alternatives(text) if re.fullmatch(_NUMBER, piece)]
-        lengths_m = [length for length in lengths_m if length not in map(float, bare)]
-        lengths_m += [float(piece) * _METRES[last[2]] for piece in bare]
+    for match in matches:
+        # In `30-40 ft` the last unit stands for both numbers. Only feet can be followed by a second number.
+        unit_m = _METRES[match[2] or matches[-1][2]]
+        if not match[3] or unit_m == _METRES["ft"]:
+            lengths_m.append(float(match[1]) * unit_m + float(match[3] or 0) * _METRES["in"])
     return max((length for length in lengths_m if length <= MAX_HEIGHT_M), default=math.nan)
 
 

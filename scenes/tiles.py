@@ -21,6 +21,7 @@ DEFAULT_MAX_TILES = 100
 _MAX_COVER = 0.9
 _SHIFTS = (0, 0.5, 0.25, 0.75)
 _MAX_TILES_TO_SHIFT = 400
+_ROWS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,8 @@ class TileChooser:
         )
         if len(chosen) < (count or 1):
             raise InputError(
-                f"{self._source} has room for {len(chosen)} tile(s) of {self._settings.size_m:g} m with a building "
-                f"cover of at least {self._settings.min_cover:g}, not {count or 1}. It covers "
+                f"{self._source} has room for {len(chosen)} tile(s) of {self._settings.size_m:g} m with a "
+                f"building cover of at least {self._settings.min_cover:g}, not {count or 1}. It covers "
                 f"{geodesy.describe_area(self._area)}. Ask for fewer tiles, or lower scenes.cells, "
                 "scenes.cell_size_m or scenes.min_cover." + self._open_ground_hint()
             )
@@ -118,9 +119,9 @@ class TileChooser:
         chosen = list(_rounded(max(options, key=lambda option: option[:2])[2]))
         if len(chosen) < (count or 1):
             raise InputError(
-                f"The sites fill {len(chosen)} tile(s) of {self._settings.size_m:g} m that fit inside {self._source}, "
-                f"not {count or 1}. It covers {geodesy.describe_area(self._area)}. Ask for fewer or smaller tiles."
-                + self._open_ground_hint()
+                f"The sites fill {len(chosen)} tile(s) of {self._settings.size_m:g} m that fit inside "
+                f"{self._source}, not {count or 1}. It covers {geodesy.describe_area(self._area)}. "
+                "Ask for fewer or smaller tiles." + self._open_ground_hint()
             )
         return chosen[:count]
 
@@ -155,17 +156,20 @@ class TileChooser:
         """In a small area, where the grid lies decides how many tiles fit."""
         size_m = self._settings.size_m
         is_small = np.prod(geodesy.extent_m(self._area)) < _MAX_TILES_TO_SHIFT * size_m**2
-        return [
-            _Grid(lat_deg, lon_deg, size_m, shift)
-            for shift in product(_SHIFTS if is_small else [0], repeat=2)
-        ]
+        shifts = _SHIFTS if is_small else (0,)
+        return [_Grid(lat_deg, lon_deg, size_m, shift) for shift in product(shifts, shifts)]
 
     def _rank(self, grid: _Grid, nearest_first: bool) -> FloatArray:
-        """Likely tiles' centres, best first. Here a building counts wholly for the tile that has its centre."""
+        """Likely tiles' centres, best first. Here a building counts for the tile that has its centre."""
         buildings = self._buildings
-        rows = buildings.on_ground
-        cells, cell = grid.cells(buildings.lat_deg[rows], buildings.lon_deg[rows])
-        cover = np.bincount(cell, buildings.area_m2[rows]).round() / grid.size_m**2
+        found, areas_m2 = [], []
+        for start in range(0, len(buildings.on_ground), _ROWS_AT_ONCE):
+            rows = start + np.flatnonzero(buildings.on_ground[start : start + _ROWS_AT_ONCE])
+            cells, cell = grid.cells(buildings.lat_deg[rows], buildings.lon_deg[rows])
+            found.append(cells)
+            areas_m2.append(np.bincount(cell, buildings.area_m2[rows]))
+        cells, cell = np.unique(np.concatenate(found), axis=0, return_inverse=True)
+        cover = np.bincount(cell.ravel(), np.concatenate(areas_m2)).round() / grid.size_m**2
         likely = (cover >= self._settings.min_cover / 2) & (cells.any(axis=1) | (not nearest_first))
         cells, cover = cells[likely], cover[likely]
         cells = cells[np.lexsort((-cover, np.hypot(*cells.T) * nearest_first))]

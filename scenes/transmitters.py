@@ -66,8 +66,9 @@ def _draw(scene: Scene, settings: TransmitterSettings, rng: np.random.Generator)
     while len(found) < settings.count:
         if fruitless > _MAX_FRUITLESS_DRAWS:
             raise InputError(
-                f"Scene {scene.name} has no {'roof' if on_roofs else 'street'} with {settings.clearance_m:g} m "
-                "of room for a transmitter. Change transmitters.placement, clearance_m or courtyards."
+                f"Scene {scene.name} has no {'roof' if on_roofs else 'street'} with "
+                f"{settings.clearance_m:g} m of room. "
+                "Change transmitters.placement, clearance_m or courtyards."
             )
         xy_m = scene.size_m * rng.uniform(-0.5, 0.5, (3 * (settings.count - len(found)) + fruitless + 32, 2))
         suitable = xy_m[suits(xy_m)]

@@ -99,13 +99,15 @@ def scenes(
     summary = build_scenes(key, loaded.cities[key], loaded, output, Workers(workers, scheduler))
     shares = summary["height_shares"]
     typer.echo(
-        f"{output}: {len(summary['scenes'])} scene(s) of {loaded.scenes.size_m:g} m. Heights: {shares['height']:.0%} "
-        f"tagged, {shares['levels']:.0%} from levels, {shares['estimate']:.0%} estimated."
+        f"{output}: {len(summary['scenes'])} scene(s) of {loaded.scenes.size_m:g} m. "
+        f"Heights: {shares['height']:.0%} tagged, {shares['levels']:.0%} from levels, "
+        f"{shares['estimate']:.0%} estimated."
     )
-    if summary["sites_left_out"]:
-        typer.echo(
-            f"{summary['sites_left_out']} site(s) lie outside these tiles and were left out.", err=True
-        )
+    if count := summary["sites_left_out"]:
+        typer.echo(f"{count} site(s) lie outside these tiles and were left out.", err=True)
+    for missing in ("height", "bearing"):
+        if count := summary[f"sites_without_{missing}"]:
+            typer.echo(f"{count} site(s) have no {missing}, and take it from `transmitters`.", err=True)
 
 
 @add.command("city")

@@ -74,7 +74,7 @@ def _either_side_of_date_line(area: shapely.Polygon) -> list[shapely.Polygon]:
 
 def _fetch(area: shapely.Polygon, url: str) -> list[dict[str, Any]]:
     """Overpass's own replies, so that a download and a saved reply are read by the same code."""
-    settings = {
+    settings: dict[str, Any] = {
         "overpass_url": url,
         "http_user_agent": f"radioloom/{version('radioloom')} (osmnx/{osmnx.__version__})",
         "requests_kwargs": {"hooks": {"response": _check_response}},

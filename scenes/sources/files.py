@@ -14,7 +14,7 @@ from radioloom.tables import read_text
 
 _OSM = (".osm", ".osm.gz", ".osm.bz2", ".pbf", ".xml")
 _PARQUET = (".parquet", ".geoparquet")
-_GDAL = (".json", ".geojson", ".geojsonl", ".gpkg", ".shp", ".zip")
+_GDAL = (".json", ".geojson", ".gpkg", ".shp", ".zip")
 
 
 def read_footprints(path: Path, layer: str | None = None) -> Footprints:

@@ -23,12 +23,12 @@ from radioloom.scenes.footprints import (
     collect_footprints,
     footprint_batch,
 )
+from radioloom.scenes.sources.multipolygons import OTHER_FEATURE_KEYS
 from radioloom.scenes.tags import parse_structure, plain_name, spellings_among
 
 _LON_LAT = "OGC:CRS84"
 _TAG_BAGS = {"tags", "othertags", "alltags"}
 _BUILDING_KEYS = {"building", "buildingpart", "buildingp"}
-_OTHER_FEATURE_KEYS = {"highway", "landuse", "natural", "leisure", "waterway", "railway", "boundary"}
 _OVERTURE_KEYS = {"class", "subtype", "isunderground", "buildingid", "hasparts", "numfloors"}
 _HSTORE_PAIR = re.compile(r'"((?:[^"\\]|\\.)*)"\s*=>\s*"((?:[^"\\]|\\.)*)"')
 
@@ -48,11 +48,7 @@ def read_gdal_file(path: Path, layer: str | None) -> Footprints:
     import pyogrio
 
     if path.suffix.lower() == ".shp":
-        for suffix in (".dbf", ".shx"):
-            if not (path.with_suffix(suffix).exists() or path.with_suffix(suffix.upper()).exists()):
-                raise InputError(
-                    f"{path} needs {path.with_suffix(suffix).name} beside it. Copy all its files."
-                )
+        _check_shapefile(path)
     try:
         with warnings.catch_warnings():
             # GDAL remarks on what it repairs, such as repeated ids and unclosed rings.
@@ -69,6 +65,17 @@ def read_gdal_file(path: Path, layer: str | None) -> Footprints:
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError) as error:
         reason = str(error).partition("; It might help")[0]
         raise InputError(f"{path} is truncated, damaged or not what its name says ({reason}).") from None
+
+
+def _check_shapefile(path: Path) -> None:
+    """GDAL would read on without the attributes, or without the outlines that are cut off."""
+    for suffix in (".dbf", ".shx"):
+        if not (path.with_suffix(suffix).exists() or path.with_suffix(suffix.upper()).exists()):
+            raise InputError(f"{path} needs {path.with_suffix(suffix).name} beside it. Copy all its files.")
+    with path.open("rb") as file:
+        stated_bytes = 2 * int.from_bytes(file.read(28)[24:], "big")
+    if path.stat().st_size < stated_bytes:
+        raise InputError(f"{path} is truncated: it should have {stated_bytes:,} bytes. Copy it again.")
 
 
 def _choose_layer(layers: Iterable[tuple[str, str | None]], chosen: str | None, path: Path) -> str:
@@ -89,12 +96,12 @@ def _choose_layer(layers: Iterable[tuple[str, str | None]], chosen: str | None, 
 def _useful(names: Iterable[str]) -> list[str]:
     names = list(names)
     tags = {name for spellings in spellings_among(names).values() for name in spellings}
-    others = _TAG_BAGS | _OTHER_FEATURE_KEYS | _OVERTURE_KEYS
+    others = _TAG_BAGS | OTHER_FEATURE_KEYS | _OVERTURE_KEYS
     return [name for name in names if name in tags or plain_name(name) in others]
 
 
 def _read_features(batches: Iterable[pa.RecordBatch], geometry: str, crs: Any, source: str) -> Footprints:
-    """In a file with OpenStreetMap's keys, buildings are tagged as such. In any other, every polygon is one."""
+    """Among OpenStreetMap's keys, buildings are tagged as such. Without those, every polygon is one."""
     try:
         to_degrees = Transformer.from_crs(crs or _LON_LAT, _LON_LAT, always_xy=True)
     except ProjError:
@@ -113,7 +120,7 @@ def _read_features(batches: Iterable[pa.RecordBatch], geometry: str, crs: Any, s
             any(parse_structure(str(row.get(key, ""))) != "none" for key in building_keys) for row in rows
         ]
         outlines = _polygons(batch[geometry], to_degrees, source)
-        if keys & (_BUILDING_KEYS | _OTHER_FEATURE_KEYS):
+        if keys & (_BUILDING_KEYS | OTHER_FEATURE_KEYS):
             tagged.append(
                 footprint_batch(outlines[is_tagged], [rows[index] for index in np.flatnonzero(is_tagged)])
             )
@@ -129,7 +136,7 @@ def _read_features(batches: Iterable[pa.RecordBatch], geometry: str, crs: Any, s
 def _tags(row: Mapping[str, Any], source: str) -> dict[str, Any]:
     """A feature's columns, with the tags that are nested in one of them brought up."""
     tags = {name: value for name, value in row.items() if value is not None and value == value}
-    for name in [name for name in tags if name.lower().endswith("tags")]:
+    for name in [name for name in tags if name.lower().endswith("tags") and plain_name(name) in _TAG_BAGS]:
         bag = tags.pop(name)
         try:
             if isinstance(bag, str) and bag.lstrip().startswith("{"):
@@ -147,12 +154,11 @@ def _tags(row: Mapping[str, Any], source: str) -> dict[str, Any]:
 def _as_buildings(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
     """OpenStreetMap's tags for rows that have Overture's columns, or none."""
     for row in rows:
-        tags = dict(row)
-        tags[
-            "building:part"
-            if "building_id" in row and "has_parts" not in row and "is_underground" in row
-            else "building"
-        ] = row.get("class") or row.get("subtype") or "yes"
+        is_part = {"building_id", "is_underground"} <= row.keys() and "has_parts" not in row
+        tags = {
+            **row,
+            "building:part" if is_part else "building": row.get("class") or row.get("subtype") or "yes",
+        }
         if str(row.get("is_underground")).lower() in ("true", "1"):
             tags["location"] = "underground"
         yield tags
@@ -177,7 +183,7 @@ def _polygons(wkb: pa.Array, to_degrees: Transformer, source: str) -> np.ndarray
         x, y = xy[wrong][0]
         if abs(x) <= 90 and abs(y) <= 180:
             raise InputError(
-                f"{source} has a latitude of {y:g}: latitude and longitude are swapped. Longitude comes first."
+                f"{source} has a latitude of {y:g}: latitude and longitude are swapped. Put longitude first."
             )
         raise InputError(
             f"{source} has the point ({x:g}, {y:g}), which is off the Earth. Its CRS is missing or wrong."

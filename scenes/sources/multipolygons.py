@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 import shapely
 
+from radioloom.errors import InputError
+
 Tags = Mapping[str, str]
 Points = list[tuple[float, float]]
 
 BUILDING_KEYS = ("building", "building:part")
-_BOOKKEEPING_KEYS = {"type", "created_by", "source", "note", "fixme"}
+OTHER_FEATURE_KEYS = {"highway", "landuse", "natural", "leisure", "waterway", "railway", "boundary"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,16 @@ def is_building(tags: Tags) -> bool:
 
 def may_be_building(tags: Tags) -> bool:
     """Whether a relation is a building, or could be one with its tags on its outer way, as before 2017."""
-    return tags.get("type") == "multipolygon" and (is_building(tags) or tags.keys() <= _BOOKKEEPING_KEYS)
+    return tags.get("type") == "multipolygon" and (is_building(tags) or not tags.keys() & OTHER_FEATURE_KEYS)
+
+
+def check_nodes(without: int, whole: int, source: str) -> None:
+    """At an extract's edge a few buildings may have no nodes at all. If most have none, it is no map."""
+    if without > whole:
+        raise InputError(
+            f"{source} lacks the nodes of {without} buildings. Export ways together with their nodes; "
+            "in Overpass, end the query with `(._;>;); out;`."
+        )
 
 
 def assemble_relations(relations: Iterable[Relation], ways: Mapping[int, Way]) -> Assembled:
@@ -50,8 +61,8 @@ def assemble_relations(relations: Iterable[Relation], ways: Mapping[int, Way]) -
         outer = [way for way, role in members.items() if role != "inner"]
         tags = relation.tags
         if not is_building(tags):
-            tags = next((ways[way].tags for way in outer if is_building(ways[way].tags)), {})
-            if not tags:
+            tags = ways[outer[0]].tags if outer else {}
+            if not is_building(tags) or any(ways[way].tags != tags for way in outer):
                 continue
             assembled.used_ways.update(way for way in members if ways[way].tags == tags)
         kind = [key for key in BUILDING_KEYS if key in tags]

@@ -32,6 +32,7 @@ from radioloom.scenes.sources.multipolygons import (
     Tags,
     Way,
     assemble_relations,
+    check_nodes,
     may_be_building,
 )
 from radioloom.scenes.sources.overpass_json import check_remark
@@ -80,7 +81,7 @@ def _read_pbf(path: Path, header: osmium.io.Header, source: str) -> Footprints:
 
 
 class _Extract:
-    """One pass for nodes and relations, one for the relations' ways and one for the rest, so any order works."""
+    """Three passes, so that any order works: nodes and relations, the relations' ways, the other ways."""
 
     def __init__(self, path: Path, source: str, *, located: bool) -> None:
         self._file = osmium.io.File(path, "pbf")
@@ -95,18 +96,15 @@ class _Extract:
         relations = list(self._relations())
         members = {way for relation in relations for way, _ in relation.members}
         assembled = assemble_relations(relations, self._ways(members))
-        yield footprint_batch(assembled.outlines, assembled.tags)
+        if assembled.outlines:
+            yield footprint_batch(assembled.outlines, assembled.tags)
         buildings, count = self._closed_ways(assembled.used_ways), 0
         while batch := list(islice(buildings, BATCH_ROWS)):
             lines, tags = zip(*batch, strict=True)
             points, line = shapely.get_coordinates(shapely.from_wkb(lines), return_index=True)
             yield footprint_batch(shapely.polygons(shapely.linearrings(points, indices=line)), tags)
             count += len(batch)
-        if self._ways_without_nodes > count:
-            raise InputError(
-                f"{self._source} lacks the nodes of {self._ways_without_nodes} buildings. Export ways together "
-                "with their nodes; in Overpass, end the query with `(._;>;); out;`."
-            )
+        check_nodes(self._ways_without_nodes, count, self._source)
 
     def _objects(self, kinds: Any, *handlers: Any) -> Iterator[Any]:
         with osmium.io.Reader(self._file, kinds, self._threads) as reader:
@@ -127,12 +125,13 @@ class _Extract:
 
     def _closed_ways(self, skip: set[int]) -> Iterator[tuple[bytes, Tags]]:
         """Each building's ring as a WKB line, and its tags."""
-        draw = osmium.geom.WKBFactory().create_linestring
+        draw, keep_repeats = osmium.geom.WKBFactory().create_linestring, osmium.geom.ALL
         for way in self._objects(WAY, KeyFilter(*BUILDING_KEYS), *self._locators):
-            if way.id in skip or len(way.nodes) < 4 or not way.is_closed():
+            nodes = way.nodes
+            if len(nodes) < 4 or not nodes.is_closed() or way.id in skip:
                 continue
             try:
-                yield bytes.fromhex(draw(way.nodes, osmium.geom.ALL)), _tags(way)
+                yield bytes.fromhex(draw(nodes, keep_repeats)), _tags(way)
             except osmium.InvalidLocationError:
                 points = self._points(way)
                 self._ways_without_nodes += not points
@@ -156,4 +155,6 @@ class _Extract:
 
 
 def _tags(item: Any) -> Tags:
-    return dict(iter(item.tags))
+    # Running the iterator to its end raises a C++ exception, which costs more than the rest of a way.
+    tags = item.tags
+    return dict(islice(tags, len(tags)))

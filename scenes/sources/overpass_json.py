@@ -13,6 +13,7 @@ from radioloom.scenes.sources.multipolygons import (
     Relation,
     Way,
     assemble_relations,
+    check_nodes,
     is_building,
     may_be_building,
 )
@@ -29,7 +30,7 @@ def check_remark(remark: str | None, source: str) -> None:
 
 def overpass_batches(replies: Iterable[Mapping[str, Any]], source: str) -> Iterator[pa.RecordBatch]:
     try:
-        yield from _batches(_elements(replies, source))
+        yield from _batches(_elements(replies, source), source)
     except InputError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -47,7 +48,7 @@ def _elements(replies: Iterable[Mapping[str, Any]], source: str) -> dict[str, di
     return elements
 
 
-def _batches(elements: dict[str, dict[int, dict[str, Any]]]) -> Iterator[pa.RecordBatch]:
+def _batches(elements: dict[str, dict[int, dict[str, Any]]], source: str) -> Iterator[pa.RecordBatch]:
     def points(way: Mapping[str, Any]) -> Points:
         nodes = way.get("geometry") or map(elements["node"].get, way.get("nodes", ()))
         return [(float(node["lon"]), float(node["lat"])) for node in nodes if node]
@@ -72,4 +73,5 @@ def _batches(elements: dict[str, dict[int, dict[str, Any]]]) -> Iterator[pa.Reco
             nodes = element.get("nodes") or way.points
             if nodes[0] == nodes[-1]:
                 closed.append(way)
+    check_nodes(sum(is_building(way.tags) and not way.points for way in ways.values()), len(closed), source)
     yield footprint_batch([shapely.Polygon(way.points) for way in closed], [way.tags for way in closed])
