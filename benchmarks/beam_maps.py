@@ -138,8 +138,8 @@ def measure(tile):
 
 def table(results):
     lines = [
-        "| Tile | Stock 1e7: s | mean dB | `fan`: ms | faster | mean dB | median dB | `sionna`: rays | faster "
-        "| mean dB | Median dB from 5e7 aimed rays: `fan` | stock 1e8 |",
+        "| Tile | Stock 1e7: s | mean dB | `fan`: ms | faster | mean dB | median dB | `sionna`: rays | "
+        "faster | mean dB | Median dB from 5e7 aimed rays: `fan` | stock 1e8 |",
         "|---" * 12 + "|",
     ]
     for name, result in results.items():
@@ -154,7 +154,8 @@ def table(results):
         ratios = [result["stock"]["seconds"] / result[engine]["seconds"] for result in results.values()]
         start_s = np.median([result[engine]["start_s"] for result in results.values()])
         lines.append(
-            f"\n`{engine}`: median {np.median(ratios):.0f}x, worst {min(ratios):.0f}x, start-up {start_s:.1f} s."
+            f"\n`{engine}`: median {np.median(ratios):.0f}x, worst {min(ratios):.0f}x, "
+            f"start-up {start_s:.1f} s."
         )
     return "\n".join(lines)
 

@@ -44,7 +44,7 @@ class FanEngine:
         """Linear path gain [y, x, beam], valid until the next call."""
         scene, settings, cell_m = self._scene, self._settings, self._scene.cell_size_m
         x, y, mast = (float(value) / cell_m for value in position_m)
-        if not (max(abs(x), abs(y)) < self._walls.half_size and mast > 0):
+        if not (np.abs([x, y]).max() < self._walls.half_size and mast > 0 and math.isfinite(yaw_deg)):
             raise InputError(
                 f"{scene.name}: the transmitter at {position_m} m is not above the scene's ground."
             )
@@ -124,7 +124,8 @@ def _sampling(
     width = max(cells, 128)
     rays = math.ceil(2 * np.pi * width * settings.rays_per_cell / 64) * 64
     near = width / 4 / 2.0 ** np.arange(np.clip(int(math.log2(rays / _MIN_RAYS)), 0, 6))
-    far = 2 * half_size * np.array([1.25, 1.6, 2])
+    span = max(2 * half_size, width)
+    far = span * np.array([1.25, 1.6, 2])
     changes = np.concatenate([near, far])
 
     array = settings.array
@@ -133,7 +134,7 @@ def _sampling(
     # Interpolation errors fall with the square of the step, and those of the rays with their spacing.
     finer = math.sqrt(settings.rays_per_cell / 4)
     knots = [0.0]
-    while (s := knots[-1]) < (settings.max_depth + 1) * 3 * half_size:
+    while (s := knots[-1]) < (settings.max_depth + 1) * 1.5 * span:
         step = 0.25 * math.hypot(s, min(abs(mast - receiver), 1))
         for rise in (abs(mast - receiver), mast + receiver):
             # Enough knots for each lobe of the array, and for the ground's reflection coefficient.

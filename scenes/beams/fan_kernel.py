@@ -11,7 +11,7 @@ numba's cache follows one file, so the kernels that call each other are all here
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -249,10 +249,10 @@ def _blend(
     corners: tuple[int, int, int],
     weights: tuple[float, float, float, float],
     offset: int,
-) -> FloatArray:
+) -> Any:
     """Bilinear interpolation. Amplitudes, unlike powers, pass through a beam's nulls in a straight line."""
     near, far, up = corners[0] + offset, corners[1] + offset, corners[2]
-    lanes: FloatArray = load(pattern, near) * weights[0] + load(pattern, near + up) * weights[1]
+    lanes = load(pattern, near) * weights[0] + load(pattern, near + up) * weights[1]
     return lanes + (load(pattern, far) * weights[2] + load(pattern, far + up) * weights[3])
 
 

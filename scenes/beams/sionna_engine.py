@@ -3,6 +3,7 @@
 This is the only module that touches Sionna's internals. Call `require_sionna` before importing it.
 """
 
+import itertools
 import os
 import threading
 from typing import Any
@@ -20,6 +21,7 @@ from radioloom.scenes.beams.aiming import aimed_sines
 from radioloom.scenes.beams.sionna_scene import SionnaScene
 from radioloom.seeds import derive_seed
 
+_ATTEMPTS = 4
 _BEAMS_PER_SOLVE = 64
 # Sionna's lattice and its sums are in single precision, and its sampler holds state for every ray.
 _RAYS_PER_SOLVE = 5_000_000
@@ -48,16 +50,21 @@ class SionnaEngine:
         sines = aimed_sines(float(position_m[2]), arguments["center"][2], size_m, self._skyward_rays_return)
         solves = -(-scene.settings.rays // _RAYS_PER_SOLVE)
         gain = np.zeros((scene.grid.cells, scene.grid.cells, scene.antenna.beams), np.float32)
-        for solve in range(solves):
-            seed = derive_seed(self._seed, scene.grid.name, str(position_m.tolist()), solve) % 2**31
-            for first in range(0, scene.antenna.beams, _BEAMS_PER_SOLVE):
-                beams = slice(first, first + _BEAMS_PER_SOLVE)
-                solver = _AllBeamsSolver(scene.antenna.port_weights[beams], sines, seed)
-                gain[..., beams] += solver.solve(arguments, scene.settings.rays // solves) / solves
-        if not np.isfinite(gain).all():
-            raise RadioloomError(
-                f"{scene.grid.name}: Sionna gave NaN or infinity for the mast at {position_m} m."
-            )
+        for solve, first in itertools.product(range(solves), range(0, scene.antenna.beams, _BEAMS_PER_SOLVE)):
+            beams = slice(first, first + _BEAMS_PER_SOLVE)
+            # Sionna's diffraction now and then gives NaN, or more power than was sent.
+            for attempt in range(_ATTEMPTS):
+                seed = derive_seed(self._seed, scene.grid.name, str(position_m.tolist()), solve, attempt)
+                solver = _AllBeamsSolver(scene.antenna.port_weights[beams], sines, seed % 2**31)
+                part = solver.solve(arguments, scene.settings.rays // solves)
+                if (part <= scene.antenna.peak_gain[beams]).all():
+                    break
+            else:
+                raise RadioloomError(
+                    f"{scene.grid.name}: Sionna gave NaN or a gain above 1 for the mast at {position_m} m, "
+                    f"with {_ATTEMPTS} different seeds."
+                )
+            gain[..., beams] += part / solves
         return gain
 
 

@@ -45,6 +45,16 @@ def test_free_space(rig, mast_m):
     assert error_db.max() < 0.1 and error_db.mean() < 0.01
 
 
+@given(cells=st.integers(1, 40), cell_size_m=st.floats(0.2, 20), place=st.tuples(*[st.floats(-0.5, 0.5)] * 2))
+def test_free_space_on_any_grid(cells, cell_size_m, place):
+    scene = Scene("any", (), cells, cell_size_m, cells * cell_size_m / 2)
+    settings = BeamMapSettings(max_depth=0, array={"columns": 1})
+    x_m, y_m = np.array(place) * scene.size_m
+    engine = FanEngine(scene, settings, build_antenna(settings.array, settings.codebook))
+    ours = 10 * np.log10(engine.trace(np.array([x_m, y_m, 31.5]), 0.0)[..., 0])
+    assert np.abs(ours - cell_means_db(scene, lambda x, y: friis(x - x_m, y - y_m, 30))).max() < 0.15
+
+
 @pytest.mark.parametrize("polarization", ["V", "H"])
 def test_two_rays_over_concrete(rig, polarization):
     def gain_at(x, y):

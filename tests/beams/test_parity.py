@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from radioloom.errors import RadioloomError
 from radioloom.scenes.beams.gains import receiver_plane_m
 from radioloom.scenes.materials import MATERIALS
 from radioloom.scenes.raster import height_raster, wholly_outdoors
@@ -95,6 +96,21 @@ def test_what_only_sionna_models(rig, physics):
         10 * np.log10(np.mean(10 ** (maps[dark].clip(max=-100) / 10))) for maps in (ours, stock)
     )
     assert stock_db > -125 and ours_db == pytest.approx(stock_db, abs=1)
+
+
+@pytest.mark.parametrize("fault", [np.nan, 100.0])
+def test_an_impossible_solve_is_repeated_and_never_kept(rig, monkeypatch, fault):
+    from radioloom.scenes.beams.sionna_engine import _AllBeamsSolver
+
+    faults, solve = [fault], _AllBeamsSolver.solve
+    monkeypatch.setattr(
+        _AllBeamsSolver, "solve", lambda *given: solve(*given) + (faults.pop() if faults else 0)
+    )
+    setup = rig(beams=[5], rays=300_000)
+    assert setup.compare(setup.sionna(STREET), setup.fan(STREET)).median_db < 0.2
+    faults += [fault] * 4
+    with pytest.raises(RadioloomError, match="NaN or a gain above 1"):
+        setup.sionna(STREET)
 
 
 def test_a_mast_at_receiver_height_matches_the_path_solver(rig):
