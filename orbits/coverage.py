@@ -80,10 +80,10 @@ class Coverage:
         missing, _ = _missing_views(candidate[None], self._checks, self._orbits, *self._rules, False)
         return float(missing[0]) / (self.checks * self._rules[2])
 
-    def screen(self, candidates: IntArray, checks: int) -> tuple[IntArray, int]:
-        """The candidates with no gap in the first `checks` checks, and how many checks that took in all."""
-        missing, done = _missing_views(candidates, self._checks[:checks], self._orbits, *self._rules, True)
-        return candidates[missing == 0], done
+    def screen(self, candidates: IntArray) -> tuple[IntArray | None, int]:
+        """The first candidate with no gap, and how many checks it took to drop those before it and pass it."""
+        missing, done = _missing_views(candidates, self._checks, self._orbits, *self._rules, True)
+        return next(iter(candidates[missing == 0]), None), done
 
 
 @kernel
@@ -128,4 +128,6 @@ def _missing_views(
             missing[c] += max(wanted - seen, 0)
             if stop_at_gap and missing[c]:
                 break
+        if stop_at_gap and not missing[c]:
+            break
     return missing, done

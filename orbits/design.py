@@ -15,10 +15,9 @@ from radioloom.orbits.settings import Design, Walker
 from radioloom.seeds import rng_for
 
 _FIRST_SAMPLES = 20
-_PATIENCE = 8
+_PATIENCE = 20
 _MAX_ROUNDS = 60
 _PREDICTIONS_A_ROUND = 3000
-_SCREENED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,10 @@ class _Search:
     def smaller_layouts(self) -> IntArray:
         return self.layouts if self.best is None else self.layouts[self.layouts[:, 0] < self.best[0]]
 
+    def _budget(self, most: int) -> int:
+        """Simulations to spend on a step: fewer where few candidates are left."""
+        return int(np.clip(len(self.smaller_layouts()) * self._inclinations_deg.size // 150, 2, most))
+
     def _simulate(self, candidate: IntArray) -> bool:
         key = tuple(candidate.tolist())
         if key not in self.shortfalls:
@@ -80,7 +83,7 @@ class _Search:
     def sample(self) -> None:
         """Simulate the candidates nearest to the points of an optimised Latin hypercube."""
         tilts, shapes = self._inclinations_deg.size, self._shape(self.layouts)
-        count = int(np.clip(len(shapes) * tilts // 100, 2, _FIRST_SAMPLES))
+        count = self._budget(_FIRST_SAMPLES)
         for point in qmc.LatinHypercube(4, optimization="random-cd", seed=self._rng).random(count):
             nearest = (((shapes - point[:3]) * (4, 1, 1)) ** 2).sum(1).argmin()
             self._simulate(np.append(self.layouts[nearest], int(point[3] * tilts)))
@@ -90,7 +93,7 @@ class _Search:
         failures = 0
         for _ in range(_MAX_ROUNDS):
             layouts = self.smaller_layouts()
-            if failures == _PATIENCE or not len(layouts):
+            if failures >= self._budget(_PATIENCE) or not len(layouts):
                 return
             tilts = self._rng.integers(self._inclinations_deg.size, size=_PREDICTIONS_A_ROUND)
             pool = np.column_stack([self._rng.choice(layouts, _PREDICTIONS_A_ROUND), tilts])
@@ -108,17 +111,16 @@ class _Search:
     def prove(self) -> None:
         """Rule out every smaller candidate, or find the smallest that covers.
 
-        One gap rules a candidate out, and most show one within a few checks. Only those that pass a
-        tenth of the checks are simulated in full.
+        One gap rules a candidate out, and most show one within a few checks.
         """
         layouts, tilts = self.smaller_layouts(), np.arange(self._inclinations_deg.size)
-        checks = int(self._coverage.checks * _SCREENED_SHARE) + 1
         for size in np.unique(layouts[:, 0]):
             same = layouts[layouts[:, 0] == size]
             candidates = np.column_stack([np.repeat(same, tilts.size, 0), np.tile(tilts, len(same))])
-            survivors, done = self._coverage.screen(candidates, checks)
+            found, done = self._coverage.screen(candidates)
             self.screening_checks += done
-            if any(self._simulate(candidate) for candidate in survivors):
+            if found is not None:
+                self.best = found
                 return
 
 
@@ -138,8 +140,8 @@ def smallest_walker(base: Walker, emitters: Fleet, start: datetime, design: Desi
     if search.best is None:
         raise InputError(
             f"No Walker constellation of up to {design.max_satellites} satellites in {design.max_planes} "
-            f"planes keeps every emitter in {design.in_view} cones of {design.cone_half_angle_deg:g} degrees. "
-            "Raise design.max_satellites or design.max_planes, widen the cone, or ask for fewer in view."
+            f"planes keeps every emitter in {design.in_view} cones of {design.cone_half_angle_deg:g} "
+            "degrees. Raise design.max_satellites or design.max_planes, widen the cone, or lower in_view."
         )
     size, planes, phasing, tilt = search.best.tolist()
     found = {"satellites": size, "planes": planes, "phasing": phasing}

@@ -13,8 +13,8 @@ from radioloom.orbits.settings import KeplerianOrbit, Propagator
 from radioloom.orbits.times import SECOND, Times
 
 GM_KM3_S2 = 398600.4415
-J2: dict[Propagator, float] = {"two_body": 0.0, "j2": 1.0826266835531513e-3}
-"""EGM96's value, which STK uses by default."""
+J2: dict[Propagator, float] = {"two_body": 0.0, "j2": 1.0826261738522e-3}
+"""EGM2008's GM and J2, which reproduce STK's reports."""
 
 
 class Rates(NamedTuple):

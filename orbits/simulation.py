@@ -9,8 +9,6 @@ import numpy as np
 from radioloom.arrays import FloatArray
 from radioloom.errors import InputError
 from radioloom.orbits.earth import (
-    cell_centres_deg,
-    fixed_from_geodetic,
     geodetic_from_fixed,
     sidereal_angle_rad,
 )
@@ -46,19 +44,14 @@ class Simulation:
     def times(self, frames: range) -> Times:
         return after(self.start, np.array(frames) * self.scenario.step_s)
 
-    def cells(self) -> Receivers:
-        settings = self.settings
-        lat_deg, lon_deg = cell_centres_deg(settings.rows, settings.columns)
-        position_km = fixed_from_geodetic(lat_deg[:, None], lon_deg, settings.altitude_km)
-        return Receivers.at(
-            position_km, on_ground=settings.altitude_km == 0, loss_knots_db=self.loss_knots_db
-        )
-
     def frames(self, frames: range) -> Iterator[Frame]:
         """Each frame is the same whichever others are asked for with it."""
         settings, times = self.settings, self.times(frames)
-        names, shape = settings.grid_names(), (settings.rows, settings.columns)
-        model, cells = LinkModel(self.payloads.antennas, settings), self.cells()
+        names = settings.grid_names()
+        model, cells = (
+            LinkModel(self.payloads.antennas, settings),
+            Receivers.of_map(settings, self.loss_knots_db),
+        )
         fused_names = [name for name in names if name.startswith("fused_")]
         swept = fused_names and settings.fusion.samples == "sweep"
         sweep = Sweep(self.walker, settings.fusion.constellations) if swept else None
@@ -69,9 +62,9 @@ class Simulation:
         for row, number in enumerate(frames):
             beams, frame = self._emit(number, emitters_km[row])
             exact = model.read(cells, beams, with_eirp="eirp_dbw" in names)
-            frame["power_dbw"] = exact.power_dbw.reshape(shape)
+            frame["power_dbw"] = exact.power_dbw
             if exact.eirp_dbw is not None:
-                frame["eirp_dbw"] = exact.eirp_dbw.reshape(shape)
+                frame["eirp_dbw"] = exact.eirp_dbw
             samples = self._measure(model, beams, observers_km[row], ("observers", number), with_eirp=True)
             for key, values in samples.items():
                 frame[f"observed_{key}" if key.endswith("dbw") else f"observer_{key}"] = values
