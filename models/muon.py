@@ -45,7 +45,7 @@ class Muon(torch.optim.AdamW):
                     if weights.grad is not None and weights.ndim > 1 and len(weights) > 1:
                         self._step_matrix(weights, weights.grad, group["lr"], group["weight_decay"])
                         weights.grad = None  # AdamW passes over these.
-        super().step()  # type: ignore[no-untyped-call]
+        super().step()
         return loss
 
     def _step_matrix(self, weights: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:

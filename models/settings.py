@@ -18,7 +18,7 @@ _DATA: dict[str, tuple[Data, ...]] = {
     "unet": ("beam_maps", "spectrum"),
 }
 
-_PAPER = {"crop_cells": None, "optimizer": "adamw", "learning_rate": 1e-4, "warmup_share": 0}
+_PAPER = {"crop_cells": None, "optimizer": "adamw", "learning_rate": 1e-4, "warmup_share": 0, "threads": None}
 _PLAIN_LOSS = {"laplacian_weight": 0, "edge_weight": 0}
 _RECIPES: dict[tuple[Data, Size], dict[str, Any]] = {
     ("beam_maps", "small"): {
@@ -62,6 +62,8 @@ class RunSettings(Settings):
     laplacian_weight: float = Field(0.02, ge=0)
     edge_weight: float = Field(0.01, ge=0)
     sampling_steps: int = Field(2, ge=1)
+    threads: int | None = Field(1, ge=1, le=1024)
+    """The small networks gain little from a second, and lose much when other work holds its core."""
     loader_workers: int = Field(0, ge=0, le=64)
 
     @model_validator(mode="wrap")

@@ -12,6 +12,7 @@ import lightning
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from radioloom.errors import RadioloomError
@@ -138,6 +139,14 @@ def fit(
             # One process, even inside a cluster's job.
             plugins=[LightningEnvironment()],
         )
-        trainer.fit(loop, batches.load(range(sys.maxsize if batches.settings.minutes else loop.steps)))
+        threads = torch.get_num_threads()
+        torch.set_num_threads(batches.settings.threads or threads)
+        try:
+            trainer.fit(loop, batches.load(range(sys.maxsize if batches.settings.minutes else loop.steps)))
+        except SIGTERMException:
+            # Left alone, it would end the program with the status of a success.
+            raise RadioloomError("Training was stopped before its end. Nothing was written.") from None
+        finally:
+            torch.set_num_threads(threads)
     learner.cpu().eval()
     return loop.curves

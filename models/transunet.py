@@ -70,7 +70,7 @@ class _StandardisedConv(nn.Conv2d):
 
 def _normed_conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
     conv = _StandardisedConv(inputs, outputs, size, stride=stride, padding=size // 2, bias=False)
-    return nn.Sequential(conv, nn.GroupNorm(min(32, outputs), outputs, eps=1e-6))
+    return nn.Sequential(conv, nn.GroupNorm(min(32, outputs // 2), outputs, eps=1e-6))
 
 
 class _Bottleneck(nn.Module):

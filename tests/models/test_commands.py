@@ -3,14 +3,19 @@
 import csv
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
 import zarr
 from matplotlib.image import imread
 
+from radioloom.errors import RadioloomError
+from radioloom.models.settings import RunSettings
 from radioloom.pipeline.cli.app import app
+from radioloom.pipeline.params import Params
 from radioloom.pipeline.store import open_store
+from radioloom.pipeline.train import train
 
 
 def contents(folder):
@@ -188,3 +193,15 @@ def test_damaged_and_newer_runs_are_refused(radioloom, beam_store, run, tmp_path
     assert "damaged" in radioloom(*arguments, check=False).stderr
     (copy / "run.json").write_text('{"radioloom_run_format": 99}')
     assert "Upgrade" in radioloom(*arguments, check=False).stderr
+
+
+def test_a_terminated_training_fails_and_writes_nothing(beam_store, tmp_path):
+    with pytest.raises(RadioloomError, match="stopped"):
+        train(
+            [beam_store],
+            tmp_path / "run",
+            Params(),
+            RunSettings(model="unet", steps=20),
+            report=lambda point: signal.raise_signal(signal.SIGTERM),
+        )
+    assert not contents(tmp_path)
