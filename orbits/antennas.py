@@ -125,11 +125,16 @@ def amplitude_table(antenna: Antenna) -> FloatArray:
         step = np.radians(np.diff([angle_deg for angle_deg, _ in antenna.points]).min()) / 128
     else:
         step = _TABLE_STEP_X / antenna.circumference_wavelengths
-    steps = int(np.clip(2 / step, *_TABLE_SIZES))
-    amplitude = antenna.amplitude(2 * np.arcsin(np.linspace(0, 1, steps + 1)))
+    # Patterns jump to their back lobe at 90 degrees. That stays sharp if it falls between two rows, and
+    # if each row is the line through two points inside it.
+    sizes = int(np.clip(2 / step, *_TABLE_SIZES)) + np.arange(200)
+    steps = sizes[np.abs((sizes * np.sqrt(0.5) + 0.5) % 1 - 0.5).argmin()]
+    inside = np.minimum((np.arange(steps + 1) + np.array([[0.1], [0.9]])) / steps, 1)
+    early, late = antenna.amplitude(2 * np.arcsin(inside))
     # A floor at -240 dBi keeps the squares clear of subnormal floats, which are slow.
-    amplitude[np.abs(amplitude) < 1e-12] = 1e-12
-    return np.stack([amplitude, np.diff(amplitude, append=amplitude[-1])], -1).astype(np.float32)
+    early, late = (np.where(np.abs(amplitude) < 1e-12, 1e-12, amplitude) for amplitude in (early, late))
+    rise = (late - early) / 0.8
+    return np.stack([early - 0.1 * rise, rise], -1).astype(np.float32)
 
 
 def receive_gain_dbi(receiver: Receiver) -> float:

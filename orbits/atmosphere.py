@@ -14,7 +14,7 @@ from radioloom.orbits.earth import cell_centres_deg
 from radioloom.orbits.settings import Ground, SpectrumSettings, Station
 
 _FREQUENCIES_HZ = (1e9, 55e9)
-_KNOTS = 12
+_KNOTS = 14
 _GAS_FIT_PLACES = 1200
 _PLACES_AT_ONCE = 1 << 16
 # itur's maps of water vapour and cloud have holes north of this, so its climate stands for the Arctic's.
@@ -147,15 +147,17 @@ def station_loss_db(
 
 
 def loss_knots_db(settings: SpectrumSettings) -> FloatArray:
-    """Each cell's loss times the sine of the elevation, at even steps in the root of that sine.
+    """Each cell's loss times the sine of the elevation, which the field kernel interpolates.
 
-    The product changes slowly, so the field kernel interpolates it. The knots run from the lowest
-    elevation to the zenith.
+    The knots run from the lowest elevation to the zenith at even steps in sqrt(sin) - sqrt(cos). That puts
+    them closest at both ends, where the rain formula bends most.
     """
     lat_deg, lon_deg = np.meshgrid(*cell_centres_deg(settings.rows, settings.columns), indexing="ij")
     ground = settings.ground
-    sines = np.linspace(np.sqrt(np.sin(np.radians(ground.min_elevation_deg))), 1, _KNOTS) ** 2
-    elevations_deg = np.maximum(np.degrees(np.arcsin(sines)), ground.min_elevation_deg)
+    fine = np.radians(np.linspace(ground.min_elevation_deg, 90, 100_000))
+    place = np.sqrt(np.sin(fine)) - np.sqrt(np.abs(np.cos(fine)))
+    elevations = np.interp(np.linspace(place[0], place[-1], _KNOTS), place, fine)
+    sines, elevations_deg = np.sin(elevations), np.maximum(np.degrees(elevations), ground.min_elevation_deg)
     losses_db = _losses_db(
         lat_deg.ravel(), lon_deg.ravel(), None, elevations_deg, settings.frequency_hz, ground
     )

@@ -81,7 +81,7 @@ class Coverage:
         return float(missing[0]) / (self.checks * self._rules[2])
 
     def screen(self, candidates: IntArray) -> tuple[IntArray | None, int]:
-        """The first candidate with no gap, and how many checks it took to drop those before it and pass it."""
+        """The first candidate with no gap, and how many checks it took to get there."""
         missing, done = _missing_views(candidates, self._checks, self._orbits, *self._rules, True)
         return next(iter(candidates[missing == 0]), None), done
 

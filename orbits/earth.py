@@ -117,7 +117,8 @@ def teme_from_icrf_matrices(times: Times) -> FloatArray:
     batches = np.array_split(knots / _KNOTS_PER_DAY, 1 + knots.size // 1000)
     at_knots = np.concatenate([TEME.rotation_at(_timescale().utc(1970, 1, 1 + day)) for day in batches], -1)
     before = np.searchsorted(knots, knot)
-    return np.moveaxis(at_knots[..., before] * (1 - share) + at_knots[..., before + 1] * share, -1, 0)
+    matrices: FloatArray = at_knots[..., before] * (1 - share) + at_knots[..., before + 1] * share
+    return np.moveaxis(matrices, -1, 0)
 
 
 def teme_from_icrf(states: States, times: Times) -> States:

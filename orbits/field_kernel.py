@@ -181,15 +181,21 @@ def _receive(work: FloatArray, rules: Rules, steered: bool, loss_knots_db: Float
             lit = work[_UP + i] > 0 and work[_SENT + i] > 0
             work[_SPREAD + i] *= work[_UP + i] ** rules.scan_loss_exponent if lit else f32(0)
     knots = loss_knots_db.shape[1]
-    root_lowest = np.sqrt(rules.sin_min_elevation)
-    per_root = f32(knots - 1) / (f32(1) - root_lowest)
+    first_knot = _knot_place(rules.sin_min_elevation)
+    per_place = f32(knots - 1) / (f32(1) - first_knot)
     for i in range(min(BLOCK, len(loss_knots_db) - first)):
         if work[_SENT + i] > 0:
-            place = (np.sqrt(work[_UP + i]) - root_lowest) * per_root
+            place = (_knot_place(work[_UP + i]) - first_knot) * per_place
             knot = max(min(int(place), knots - 2), 0)
             low, high = loss_knots_db[first + i, knot], loss_knots_db[first + i, knot + 1]
             loss_db = (low + (high - low) * (place - f32(knot))) / work[_UP + i]
             work[_SPREAD + i] *= np.exp(f32(-np.log(10) / 10) * loss_db)
+
+
+@bare_kernel
+def _knot_place(sine: f32) -> f32:
+    """sqrt(sin) - sqrt(cos) of the elevation."""
+    return f32(np.sqrt(sine) - np.sqrt(np.sqrt(abs(f32(1) - sine * sine))))
 
 
 @bare_kernel

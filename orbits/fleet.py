@@ -46,6 +46,10 @@ class Fleet(ABC):
         """When each satellite that is gone by the end of the run was lost."""
         return {}
 
+    def arrivals(self) -> dict[int, datetime]:
+        """When each satellite that SGP4 cannot trace back to the start of the run appears."""
+        return {}
+
 
 class GroundStation:
     """Stands still in Earth-fixed axes, and can take a fleet's place as the receiving end."""
@@ -109,6 +113,10 @@ class Sgp4Fleet(Fleet):
     def decays(self) -> dict[int, datetime]:
         lost = ((own[0].elements.number, leg.alive[1]) for own in self._legs for leg in own)
         return {number: moment for number, moment in lost if moment != datetime.max}
+
+    def arrivals(self) -> dict[int, datetime]:
+        found = ((leg.elements.number, leg.alive[0]) for own in self._legs for leg in own)
+        return {number: moment for number, moment in found if moment != datetime.min}
 
     def teme(self, times: Times) -> States:
         days, seconds = unix_days(times)
@@ -176,14 +184,19 @@ def _first_failure_min(record: Any, reach_min: float) -> float | None:
     SGP4's drag polynomial takes a decayed orbit through the Earth and out again with no error code. That
     passage lasts longer than the decay before it, so probes at halving distances cannot step over it.
     """
-    probe_min = reach_min
-    while not record.sgp4_tsince(probe_min)[0] and record.am * (1 - record.em) > _RISKY_PERIGEE_RADII:
-        if abs(probe_min) < 10:
-            return None
-        probe_min -= math.copysign(min(abs(probe_min) / 2, 5 * 1440), reach_min)
-    for day in range(int(abs(reach_min) // 1440) + 1):
+    sign, probes_min = math.copysign(1, reach_min), [abs(reach_min)]
+    while probes_min[-1] > 10:
+        probes_min.append(max(probes_min[-1] / 2, probes_min[-1] - 5 * 1440))
+    safe_min = 0.0
+    for probe_min in reversed(probes_min):
+        if record.sgp4_tsince(sign * probe_min)[0] or record.am * (1 - record.em) < _RISKY_PERIGEE_RADII:
+            break
+        safe_min = probe_min
+    else:
+        return None
+    for day in range(int(safe_min // 1440), int(probes_min[0] // 1440) + 1):
         minutes = day * 1440 + np.arange(0, 1440, _DECAY_STEP_MIN)
-        minutes = np.copysign(minutes[minutes <= abs(reach_min)], reach_min)
+        minutes = sign * minutes[minutes <= probes_min[0]]
         whole = np.full(minutes.size, record.jdsatepoch)
         if (errors := record.sgp4_array(whole, record.jdsatepochF + minutes / 1440)[0]).any():
             return float(minutes[np.flatnonzero(errors)[0]])

@@ -51,7 +51,8 @@ class _Lattice:
             half, blur_cells = (rows + 1) // 2, self.scale.blur_cells
             coarse = (_blur(_resample(fine, half, 2 * half), blur_cells) * 4 for fine in (total, weight))
             prior = _resample(self.mean(*coarse), rows, columns)
-        return (total + self.damping * prior) / (weight + self.damping)
+        mean: FloatArray = (total + self.damping * prior) / (weight + self.damping)
+        return mean
 
     def correct(self, estimate: FloatArray, values: FloatArray) -> FloatArray:
         """The estimate on this lattice, moved toward the samples."""
@@ -199,6 +200,7 @@ def fuse_cubic(
     still overshoot.
     """
     from scipy.interpolate import CloughTocher2DInterpolator, NearestNDInterpolator
+    from threadpoolctl import threadpool_limits
 
     margin_deg = min(1500 / np.sqrt(lat_deg.size), 180)
     opposite = lon_deg % 360 - 180
@@ -207,7 +209,9 @@ def fuse_cubic(
     near = np.flatnonzero((np.abs(lat) <= 90 + margin_deg) & (np.abs(lon) <= 180 + margin_deg))
     points, values = np.column_stack([lat[near], lon[near]]), np.column_stack(samples)[near % lat_deg.size]
     cells = np.stack(np.meshgrid(*cell_centres_deg(*shape), indexing="ij"), -1)
-    grids = CloughTocher2DInterpolator(points, values)(cells)
+    # SciPy calls LAPACK once a triangle. On a busy machine its threads make that ten times slower.
+    with threadpool_limits(1):
+        grids = CloughTocher2DInterpolator(points, values)(cells)
     if (outside := np.isnan(grids[..., 0])).any():
         grids[outside] = NearestNDInterpolator(points, values)(cells[outside])
     return list(np.ascontiguousarray(np.moveaxis(grids, -1, 0), f32))

@@ -1,6 +1,6 @@
 """A scenario's frames: the exact field, what the observers measure, and the fusion of the sweep."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -123,7 +123,7 @@ class Simulation:
         measured_dbw: FloatArray = reading.power_dbw + 10 * np.log10(ratio)
         return measured_dbw
 
-    def _fuse(self, samples: Frame, names: list[str], time: np.datetime64) -> list[FloatArray]:
+    def _fuse(self, samples: Frame, names: Sequence[str], time: np.datetime64) -> list[FloatArray]:
         if not (flying := np.isfinite(samples["lat_deg"])).all():
             samples = {key: values[flying] for key, values in samples.items()}
         if not flying.any():

@@ -135,16 +135,17 @@ class Catalogue:
         return max([one.epoch for one in self.sets] + [orbit.epoch for orbit in self.orbits])
 
     def fleet(self, start: datetime, stop: datetime, max_age_days: float) -> Fleet:
-        """The satellites for a run. Those that decay before it ends are reported on standard error."""
+        """The satellites for a run. Those that miss part of it are reported on standard error."""
         if self.orbits:
             return KeplerFleet.from_orbits(self.orbits)
         fleet = Sgp4Fleet.for_run(self.sets, start, stop, max_age_days)
         names = dict(zip(fleet.numbers, fleet.names, strict=True))
-        for number, moment in fleet.decays().items():
-            print(
-                f"{names[number]} ({number}) decays at {moment:%Y-%m-%d %H:%M} UTC and stays gone.",
-                file=sys.stderr,
-            )
+        for what, moments in (
+            ("decays, and stays gone from", fleet.decays()),
+            ("has no orbit until", fleet.arrivals()),
+        ):
+            for number, moment in moments.items():
+                print(f"{names[number]} ({number}) {what} {moment:%Y-%m-%d %H:%M} UTC.", file=sys.stderr)
         return fleet
 
 

@@ -1,0 +1,227 @@
+"""The `access`, `link`, `design` and `ephemeris` commands."""
+
+import csv
+import json
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from skyfield.api import EarthSatellite, load, wgs84
+from skyfield.framelib import itrs
+from skyfield.sgp4lib import TEME
+
+SCALE = load.timescale()
+
+
+@pytest.fixture
+def targets(samples):
+    return samples / "paper_targets.csv"
+
+
+@pytest.fixture
+def gps(targets):
+    [row] = [
+        row for row in csv.DictReader(targets.read_text().splitlines()) if row["NORAD_CAT_ID"] == "39741"
+    ]
+    return EarthSatellite.from_omm(SCALE, row)
+
+
+def test_a_budget_to_the_ground_follows_skyfield_and_the_definitions(radioloom, targets, gps, tmp_path):
+    own = "scenarios.default.transmitter={aim: [60, 25], power_dbw: 5, feeder_loss_db: 2, data_rate_bps: 4e7}"
+    done = radioloom(
+        "link",
+        targets,
+        "--select",
+        39741,
+        "--station",
+        "60,25,30",
+        "--step-s",
+        600,
+        "--set",
+        own,
+        "-o",
+        tmp_path / "l.csv",
+    )
+    rows = pd.read_csv(tmp_path / "l.csv")
+    assert "c_n0_db_hz" in done.stdout
+    assert f"{len(rows)} rows" in done.stdout
+    place = wgs84.latlon(60, 25, 30)
+    elevation, azimuth, distance, _, _, rate = (
+        (gps - place).at(SCALE.utc(2025, 5, 22, 4, np.arange(145) * 10)).frame_latlon_and_rates(place)
+    )
+    up = elevation.degrees >= 5
+    assert 20 < up.sum() == len(rows)
+    range_m = distance.m[up]
+    eirp_dbw = 5 - 2 + 47.0582
+    power_dbw = eirp_dbw - (20 * np.log10(range_m * 14.5e9) - 147.5522) - rows.atmosphere_loss_db + 29.8272
+    c_n0 = power_dbw + 228.5992 - 24.6240
+    expected = {
+        "range_km": range_m / 1e3,
+        "azimuth_deg": azimuth.degrees[up],
+        "elevation_deg": elevation.degrees[up],
+        "eirp_dbw": eirp_dbw,
+        "received_power_dbw": power_dbw,
+        "flux_density_dbw_m2": eirp_dbw - rows.atmosphere_loss_db - 10 * np.log10(4 * np.pi * range_m**2),
+        "g_t_db_k": 29.8272 - 24.6240,
+        "c_n0_db_hz": c_n0,
+        "c_n_db": c_n0 - 79.8227,
+        "eb_n0_db": c_n0 - 76.0206,
+    }
+    for column, values in expected.items():
+        np.testing.assert_allclose(rows[column], values, atol=2e-3, err_msg=column)
+    np.testing.assert_allclose(rows.doppler_hz, -14.5e9 * rate.m_per_s[up] / 299_792_458, atol=1)
+    np.testing.assert_allclose(
+        rows.qpsk_ber, [math.erfc(math.sqrt(10 ** (v / 10))) / 2 for v in rows.eb_n0_db], rtol=1e-3
+    )
+    by_elevation = rows.sort_values("elevation_deg").atmosphere_loss_db
+    assert by_elevation.is_monotonic_decreasing
+    assert 0.3 < by_elevation.iloc[-1] < 1 < 3 < by_elevation.iloc[0]
+
+
+@pytest.mark.parametrize("receiver", ["{}", "{beam: zenith, scan_loss_exponent: 1.5, gain_dbi: 60}"])
+def test_budgets_add_up_to_what_the_observers_measure(radioloom, targets, tmp_path, receiver):
+    keys = f"spectrum={{rows: 2, columns: 2, grids: [power_dbw], receiver: {receiver}}}"
+    radioloom("link", targets, "--hours", 0, "--set", keys, "-o", tmp_path / "l.csv")
+    radioloom("spectrum", targets, "--frames", 1, "--set", keys, "-o", tmp_path / "s.zarr")
+    rows, store = pd.read_csv(tmp_path / "l.csv"), xr.open_zarr(tmp_path / "s.zarr")
+    total_w = (10 ** (rows.received_power_dbw / 10)).groupby(rows.receiver).sum() + 1.380649e-23 * 290 * 96e6
+    assert np.ptp(10 * np.log10(total_w)) > 5
+    np.testing.assert_allclose(store.observed_power_dbw[0], 10 * np.log10(total_w), atol=0.01)
+
+
+def test_access_prints_and_writes_windows(radioloom, targets, gps, tmp_path):
+    output = tmp_path / "a.csv"
+    done = radioloom(
+        "access",
+        targets,
+        "--select",
+        39741,
+        "--station",
+        "-33.9, 18.4",
+        "--min-elevation-deg",
+        10,
+        "-o",
+        output,
+    )
+    rows = pd.read_csv(output, parse_dates=["start_utc", "stop_utc"])
+    times, kinds = gps.find_events(
+        wgs84.latlon(-33.9, 18.4), SCALE.utc(2025, 5, 22, 4), SCALE.utc(2025, 5, 23, 4), 10
+    )
+    first_rise = pd.Timestamp(times[kinds == 0][0].utc_datetime().replace(tzinfo=None))
+    assert (rows.start_utc - first_rise).abs().min() < pd.Timedelta(seconds=1)
+    np.testing.assert_allclose(
+        (rows.stop_utc - rows.start_utc).dt.total_seconds(), rows.duration_s, atol=0.002
+    )
+    assert "GPS BIIF-6 (PRN 06)" in done.stdout
+
+
+def test_a_catalogue_against_itself_leaves_out_self_pairs_and_formulas(radioloom, targets, tmp_path):
+    path = tmp_path / "renamed.csv"
+    path.write_text(targets.read_text().replace("EUTELSAT 16A", "=1+1"))
+    for command, first, second in (("access", "from", "to"), ("link", "emitter", "receiver")):
+        radioloom(
+            command,
+            path,
+            "--to",
+            path,
+            "--to-select",
+            "37836,39020",
+            "--hours",
+            1,
+            "-o",
+            tmp_path / f"{command}.csv",
+        )
+        rows = pd.read_csv(tmp_path / f"{command}.csv")
+        assert (rows[first] != rows[second]).all()
+        assert set(rows[f"{second}_name"]) == {"'=1+1", "EUTELSAT 70B"}
+
+
+@pytest.mark.parametrize("command", ["access", "link"])
+def test_nothing_in_view_gives_an_empty_table(radioloom, targets, tmp_path, command):
+    for _ in range(2):
+        done = radioloom(command, targets, "--select", 37836, "--station", "0,-160", "-o", tmp_path / "t.csv")
+    assert done.stdout.startswith("0 ")
+    assert pd.read_csv(tmp_path / "t.csv").empty
+
+
+@pytest.mark.parametrize("command", ["access", "link", "design", "ephemeris"])
+def test_other_files_are_never_replaced(radioloom, targets, tmp_path, command):
+    mine = tmp_path / "mine.csv"
+    mine.write_text("a,b\n")
+    assert radioloom(command, targets, "--hours", 1, "-o", mine, check=False).returncode == 1
+    assert mine.read_text() == "a,b\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("access", "--station", "95,0"), "lat_deg"),
+        (("access", "--station", "Helsinki"), "LAT,LON"),
+        (("link", "--station", "1,2", "--to", "x"), "not both"),
+        (("link", "--hours", 200), "Select fewer"),
+        (("link", "--step-s", 0.001), "instants"),
+    ],
+)
+def test_bad_arguments_name_their_cause(radioloom, targets, arguments, message):
+    assert message in radioloom(*arguments, targets, check=False).stderr
+
+
+def test_design_gives_a_walker_that_a_scenario_takes(radioloom, targets, tmp_path):
+    done = radioloom(
+        "design", targets, "--select", "37836,39741", "--in-view", 1, "--hours", 3, "-o", tmp_path / "d.json"
+    )
+    result = json.loads((tmp_path / "d.json").read_text())
+    walker = f"scenarios.default.walker={re.search(r'[0-9]+:[0-9/]+', done.stdout)[0]}"
+    radioloom(
+        "link", targets, "--select", "37836,39741", "--hours", 3, "--set", walker, "-o", tmp_path / "l.csv"
+    )
+    rows = pd.read_csv(tmp_path / "l.csv")
+    assert rows.receiver.max() == result["walker"]["satellites"]
+    highest_deg = rows.groupby(["emitter", "time_utc"]).elevation_deg.max()
+    assert len(highest_deg) == 2 * 181
+    assert highest_deg.min() >= 45
+
+
+@pytest.mark.parametrize(
+    ("frame", "stk_name", "axes"),
+    [("icrf", "ICRF", None), ("fixed", "Fixed", itrs), ("teme", "TEMEOfDate", TEME)],
+)
+def test_ephemerides_hold_skyfields_states(radioloom, targets, gps, tmp_path, frame, stk_name, axes):
+    radioloom("ephemeris", targets, "--hours", 2, "--frame", frame, "-o", tmp_path / "e")
+    assert len(list((tmp_path / "e").glob("*.e"))) == 18
+    head, body = (tmp_path / "e" / "39741.e").read_text().split("EphemerisTimePosVel")
+    for line in (
+        "NumberOfEphemerisPoints 121",
+        "ScenarioEpoch 22 May 2025 04:00:00.000000",
+        f"CoordinateSystem {stk_name}",
+    ):
+        assert line in head.splitlines()
+    points = np.loadtxt(body.removesuffix("END Ephemeris\n").splitlines())
+    state = gps.at(SCALE.utc(2025, 5, 22, 4, 0, points[:, 0]))
+    position, velocity = state.frame_xyz_and_velocity(axes) if axes else (state.xyz, state.velocity)
+    np.testing.assert_allclose(points[:, 1:4], position.m.T, atol=1)
+    np.testing.assert_allclose(points[:, 4:], velocity.m_per_s.T, atol=1e-3)
+
+
+def test_ephemerides_have_the_keywords_of_stks_own_files(radioloom, targets, tmp_path, shared_data):
+    def keywords(path):
+        return re.findall(r"^[ \t]*(stk\.v|[A-Z]\w+)", path.read_text(), re.MULTILINE)
+
+    radioloom(
+        "ephemeris",
+        targets,
+        "--observers",
+        "--set",
+        "scenarios.default.walker=55:4/2/1",
+        "--hours",
+        1,
+        "-o",
+        tmp_path / "e",
+    )
+    assert sorted(path.name for path in (tmp_path / "e").iterdir()) == ["1.e", "2.e", "3.e", "4.e"]
+    assert keywords(tmp_path / "e" / "1.e") == keywords(
+        shared_data / "orbits" / "truth" / "stk" / "stk_02674_pv.e"
+    )
