@@ -49,6 +49,7 @@ def plan_scenes(
     center = find_place(city.name).center if city.name else city.center
     chooser = TileChooser(buildings, area, settings, source)
     if sites:
+        # About one tile, in degrees.
         reach = area.buffer(settings.size_m / 1e5) if settings.assume_open_ground else area
         sites = sites_inside(sites, reach, source)
         tiles = chooser.by_sites(city.tiles, [(site.lat_deg, site.lon_deg) for site in sites], center)

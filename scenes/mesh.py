@@ -19,8 +19,8 @@ def prism_mesh(prisms: Sequence[Prism]) -> Trimesh:
     vertices = np.zeros((2 * count, 3))
     vertices[:, :2] = np.tile(edges.start, (2, 1))
     vertices[count:, 2] = np.array([prism.height_m for prism in prisms])[edges.outline]
-    here, there = np.arange(count), edges.following
-    cap = _cap(outlines, edges)
+    here, cap = _cap(outlines, edges)
+    there = here[edges.following]
     faces = [
         cap[:, ::-1],
         np.stack([here, there, there + count], axis=1),
@@ -35,21 +35,23 @@ def ground_mesh(half_m: float) -> Trimesh:
     return Trimesh(corners, [[0, 1, 2], [0, 2, 3]], process=False)
 
 
-def _cap(outlines: Sequence[shapely.Polygon], edges: Edges) -> IntArray:
-    """Counter-clockwise triangles over the outlines, as indices of `edges.start`.
+def _cap(outlines: Sequence[shapely.Polygon], edges: Edges) -> tuple[IntArray, IntArray]:
+    """Each edge's first vertex, and counter-clockwise roof triangles, as indices of `edges.start`.
 
     Unlike ear cutting, a constrained Delaunay triangulation keeps collinear corners, so the cap meets
-    every wall edge to edge.
+    every wall edge to edge. Where a courtyard touches the outer wall, both use one vertex.
     """
     triangles = shapely.constrained_delaunay_triangles(outlines)
     points, outline = shapely.get_coordinates(triangles, return_index=True)
-    x, y = np.concatenate([edges.start, points]).T
-    # The sort is stable, so each triangle corner comes after the outline corner that it equals.
-    order = np.lexsort((y, x, np.concatenate([edges.outline, outline])))
-    latest_corner = np.maximum.accumulate(np.where(order < len(edges.start), np.arange(len(order)), 0))
+    keys = np.column_stack([np.concatenate([edges.start, points]), np.concatenate([edges.outline, outline])])
+    # The sort is stable, so each run of equal points begins with a corner of the outline.
+    order = np.lexsort(keys.T)
+    begins = (np.diff(keys[order], axis=0, prepend=np.nan) != 0).any(axis=1)
     corner = np.empty_like(order)
-    corner[order] = order[latest_corner]
+    corner[order] = order[begins][np.cumsum(begins) - 1]
     faces = corner[len(edges.start) :].reshape(-1, 4)[:, :3]
     a, b, c = edges.start[faces.T]
-    clockwise = (b - a)[:, 0] * (c - a)[:, 1] < (b - a)[:, 1] * (c - a)[:, 0]
-    return np.where(clockwise[:, None], faces[:, ::-1], faces)
+    # One outline's triangles all turn the same way. The sum tells which, even where one of them is flat.
+    turn = (b - a)[:, 0] * (c - a)[:, 1] - (b - a)[:, 1] * (c - a)[:, 0]
+    clockwise = (np.bincount(outline[::4], turn) < 0)[outline[::4]]
+    return corner[: len(edges.start)], np.where(clockwise[:, None], faces[:, ::-1], faces)

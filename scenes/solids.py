@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pyproj import Proj
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from radioloom.scenes.buildings import Building
 from radioloom.scenes.scene import Prism
@@ -140,9 +143,25 @@ def _drop_overhangs(buildings: Sequence[Building], shapes: Shapes, floors: Seque
 def _without_overlaps(pieces: Shapes) -> Shapes:
     """Give shared ground to the earlier piece, and weld walls that are a hair apart."""
     first, second = shapely.STRtree(pieces).query(pieces, "dwithin", _MAX_GAP_M)
-    crowded = np.unique(first[first != second])
-    if len(crowded):
-        pieces[crowded] = shapely.coverage_clean(
-            pieces[crowded], gap_width=_MAX_GAP_M, snapping_distance=_SNAP_M, merge_strategy="min_index"
-        )
+    neighbours = coo_array((np.ones(len(first), bool), (first, second)), shape=(len(pieces),) * 2)
+    block = connected_components(neighbours, directed=False)[1]
+    for members in np.split(np.argsort(block, kind="stable"), np.cumsum(np.bincount(block))):
+        if len(members) > 1:
+            pieces[members] = _welded(pieces[members])
     return _repaired(pieces)
+
+
+def _welded(block: Shapes) -> Shapes:
+    """GEOS gives up on a rare block. It is the filling of gaps that fails first."""
+    for gap_m in (_MAX_GAP_M, 0):
+        with suppress(shapely.errors.GEOSException):
+            return np.asarray(
+                shapely.coverage_clean(
+                    block, gap_width=gap_m, snapping_distance=_SNAP_M, merge_strategy="min_index"
+                )
+            )
+    # Plain subtraction leaves the cracks, but no overlap.
+    earlier = shapely.STRtree(block)
+    rivals = (earlier.query(piece) for piece in block)
+    taken = [shapely.union_all(block[near[near < index]]) for index, near in enumerate(rivals)]
+    return np.asarray(shapely.difference(block, taken))

@@ -1,6 +1,7 @@
 """GeoJSON, GeoPackage, Shapefile and GeoParquet, in any coordinate system."""
 
 import json
+import mmap
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -59,12 +60,28 @@ def read_gdal_file(path: Path, layer: str | None) -> Footprints:
                 path.resolve(), layer=layer, batch_size=BATCH_ROWS, use_pyarrow=True
             ) as opened:
                 about, batches = opened
+                if path.suffix.lower().endswith("json"):
+                    batches = _all_of_geojson(batches, path)
                 return _read_features(
                     batches, about["geometry_name"] or "wkb_geometry", about["crs"], str(path)
                 )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError) as error:
         reason = str(error).partition("; It might help")[0]
         raise InputError(f"{path} is truncated, damaged or not what its name says ({reason}).") from None
+
+
+def _all_of_geojson(batches: Iterable[pa.RecordBatch], path: Path) -> Iterator[pa.RecordBatch]:
+    """GDAL passes over a malformed feature in silence, so count the geometries in the text as well."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        unread = sum(1 for _ in re.finditer(rb'"geometry"\s*:\s*\{\s*"', text))
+    for batch in batches:
+        unread -= len(batch) - batch.column(batch.num_columns - 1).null_count
+        yield batch
+    if unread > 0:
+        raise InputError(
+            f'{path} has {unread} malformed feature(s). Each needs "type": "Feature", and a geometry '
+            "with a GeoJSON type and coordinates that are numbers."
+        )
 
 
 def _check_shapefile(path: Path) -> None:

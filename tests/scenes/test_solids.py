@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from radioloom.errors import InputError
 from radioloom.scenes.buildings import Building
 from radioloom.scenes.mesh import prism_mesh
+from radioloom.scenes.scene import Prism
 from radioloom.scenes.solids import resolve_prisms
 from radioloom.scenes.transmitters import roof_heights_m
 
@@ -65,6 +66,23 @@ def test_duplicates_merge_and_the_higher_roof_wins(town):
     scene = town.scene()
     assert heights(scene, (5, 5), (15, 15)) == [10, 25]
     assert sum(prism.outline.area for prism in scene.prisms) == pytest.approx(700, abs=1)
+
+
+def test_overlaps_are_resolved_even_if_welding_fails(town, monkeypatch):
+    def fail(*_, **__):
+        raise shapely.errors.GEOSException("TopologyException")
+
+    monkeypatch.setattr(shapely, "coverage_clean", fail)
+    town.building((0, 0, 20, 20), 10)
+    town.building((10, 10, 30, 30), 25)
+    assert [prism.outline.area for prism in town.scene().prisms] == pytest.approx([400, 300], abs=1)
+
+
+def test_a_courtyard_that_touches_the_outer_wall_gives_a_closed_mesh():
+    outline = shapely.Polygon([(0, 0), (5, 0), (10, 0), (10, 10), (0, 10)], [[(5, 0), (7, 4), (3, 4)]])
+    mesh = prism_mesh([Prism(outline, 2, "wood")])
+    assert sorted(mesh.edges.tolist()) == sorted(mesh.edges[:, ::-1].tolist())
+    assert mesh.volume == pytest.approx(2 * 92)
 
 
 def test_a_tagged_height_beats_a_higher_estimate(town):

@@ -173,6 +173,14 @@ def test_geojson_with_a_byte_order_mark_elevations_repeated_ids_and_other_featur
     assert_same(town, town.save("odd.geojson", "\ufeff" + town.geojson().read_text()))
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [('"Feature"', '"feature "'), ("[[[", '[[["x", '), ('"Polygon"', '"Area"')]
+)
+def test_a_malformed_feature_is_not_passed_over(town, old, new):
+    with pytest.raises(InputError, match="1 malformed feature"):
+        read_footprints(town.save("odd.geojson", town.geojson().read_text().replace(old, new, 1)))
+
+
 def test_overture_columns(town):
     table = geopandas.GeoDataFrame(
         {
