@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec, ZstdCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from zarr.errors import ZarrUserWarning
 
 from radioloom.arrays import FloatArray
@@ -113,7 +113,9 @@ def create_store(path: Path, kind: Kind, tables: xr.Dataset, fields: Mapping[str
 def _create_field(group: zarr.Group, name: str, field: Field) -> None:
     # Without both fill values, a missing chunk would read as 0 dB.
     packing = {"scale_factor": _STEP_DB, "_FillValue": _MISSING} if field.packed else {}
-    plain = ZstdCodec(level=1, checksum=True)
+    compressor = (
+        BloscCodec(cname="zstd", clevel=1, shuffle="shuffle") if field.shuffled else ZstdCodec(level=1)
+    )
     group.create_array(
         name,
         shape=field.shape,
@@ -121,7 +123,7 @@ def _create_field(group: zarr.Group, name: str, field: Field) -> None:
         shards=field.shards,
         dtype="int16" if field.packed else "float32",
         fill_value=_MISSING if field.packed else np.nan,
-        compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle") if field.shuffled else plain,
+        compressors=(compressor, Crc32cCodec()),
         dimension_names=field.dims,
         attributes={"units": field.units, "long_name": field.long_name, **packing},
     )
@@ -139,6 +141,16 @@ def _holds_only_a_store(path: Path) -> bool:
     return "radioloom_format" in _attributes(path) and all((child / "zarr.json").exists() for child in arrays)
 
 
+def _require_all_shards(path: Path) -> None:
+    """A missing shard would read as NaN, which in a beam map means a building."""
+    for name, array in zarr.open_group(path, mode="r").arrays():
+        if array.shards:
+            counts = (-(-size // shard) for size, shard in zip(array.shape, array.shards, strict=True))
+            for index in np.ndindex(*counts):
+                if not (shard_file := path.joinpath(name, "c", *map(str, index))).exists():
+                    raise InputError(f"{shard_file} is missing. Copy the store again, or write it anew.")
+
+
 def open_store(path: Path, kind: Kind | None = None) -> xr.Dataset:
     """Open a finished store lazily, without Dask."""
     if not path.exists():
@@ -152,5 +164,6 @@ def open_store(path: Path, kind: Kind | None = None) -> xr.Dataset:
         raise InputError(f"{path} is unfinished. Run the stage that writes it again.")
     if kind and attributes["kind"] != kind:
         raise InputError(f"{path} is a {attributes['kind']} store, and this needs a {kind} store.")
+    _require_all_shards(path)
     dataset: xr.Dataset = xr.open_zarr(path, chunks=None)
     return dataset

@@ -12,7 +12,7 @@ FIELDS = {"power_db": Field(("time", "x"), (3, 4), (1, 4), (2, 4), "dB", "power"
 
 def write(path, value=1.0):
     with create_store(path, "spectrum", xr.Dataset(), FIELDS) as draft:
-        draft.write("power_db", (0,), np.full((2, 4), value))
+        draft.write("power_db", (0,), np.full((3, 4), value))
 
 
 @given(st.lists(st.floats(-327, 327, width=32), min_size=1))
@@ -39,6 +39,19 @@ def test_a_failed_run_leaves_the_old_store_and_nothing_else(tmp_path):
         draft.write("power_db", (1,), np.zeros((1, 4)))
     assert [path.name for path in tmp_path.iterdir()] == ["s"]
     assert open_store(tmp_path / "s")["power_db"][0, 0] == 1
+
+
+def test_a_damaged_or_missing_shard_is_never_read_as_data(tmp_path):
+    write(tmp_path / "s")
+    shard = tmp_path / "s" / "power_db" / "c" / "1" / "0"
+    content = bytearray(shard.read_bytes())
+    content[18] ^= 1
+    shard.write_bytes(content)
+    with pytest.raises(ValueError, match="checksum"):
+        open_store(tmp_path / "s")["power_db"].load()
+    shard.unlink()
+    with pytest.raises(InputError, match="is missing"):
+        open_store(tmp_path / "s")
 
 
 def test_only_a_store_is_replaced(tmp_path):
