@@ -22,7 +22,7 @@ _PAPER = {"crop_cells": None, "optimizer": "adamw", "learning_rate": 1e-4, "warm
 _PLAIN_LOSS = {"laplacian_weight": 0, "edge_weight": 0}
 _RECIPES: dict[tuple[Data, Size], dict[str, Any]] = {
     ("beam_maps", "small"): {
-        "steps": 2700,
+        "steps": 2400,
         "batch_size": 4,
         "crop_cells": 128,
         "whole_every": 3,
