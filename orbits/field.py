@@ -1,7 +1,8 @@
 """The power that many receivers get from many emitters: one kernel for maps and for observers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,8 @@ class Receivers:
         return cls(np.ascontiguousarray(position_km.T, f32), position_km.shape[:1])
 
     @classmethod
-    def of_map(cls, settings: SpectrumSettings, loss_knots_db: FloatArray | None = None) -> "Receivers":
+    @lru_cache(maxsize=1)
+    def of_map(cls, settings: SpectrumSettings) -> "Receivers":
         """The cell centres, tile by tile, so that most blocks are wholly in or out of an emitter's view."""
         shape, on_ground = (settings.rows, settings.columns), settings.altitude_km == 0
         lat_deg, lon_deg = cell_centres_deg(*shape)
@@ -67,11 +69,15 @@ class Receivers:
         most, least = dip.max(1) + width, dip.min(1) - width
         most[most > np.pi / 2] = np.nan
         horizons = np.column_stack([middle, np.cos(most), np.sin(most), np.cos(least), np.sin(least)])
-        losses = np.empty((0, 0), f32)
-        if loss_knots_db is not None:
-            losses = _tiled(loss_knots_db.reshape(*shape, -1)).reshape(radius_km.size, -1)
         cells_km = np.ascontiguousarray(position_km.reshape(-1, 3).T, f32)
-        return cls(cells_km, shape, on_ground, losses, horizons.astype(f32))
+        return cls(cells_km, shape, on_ground, horizons=horizons.astype(f32))
+
+    def with_losses(self, loss_knots_db: FloatArray | None) -> "Receivers":
+        """A map's cells under an atmosphere, given as (cell, knot) row by row."""
+        if loss_knots_db is None:
+            return self
+        tiles = _tiled(loss_knots_db.reshape(*self.shape, -1))
+        return replace(self, loss_knots_db=tiles.reshape(-1, tiles.shape[-1]))
 
     def arranged(self, values: FloatArray) -> FloatArray:
         """One value per receiver, in the shape and order that the receivers were given in."""

@@ -23,9 +23,9 @@ class _Scale(NamedTuple):
     """How much of a correction is applied. Anything under 2 converges."""
 
 
-# Cells of about 1 and 0.5 times the samples' spacing. Chosen for the least error over GEO, GNSS and
+# Cells of about 1 and 0.35 times the samples' spacing. Chosen for the least error over GEO, GNSS and
 # Iridium emitters, every antenna pattern, and sweeps of 48 and 208 satellites.
-_SCALES = (_Scale(0.9, 0.9, 0.4, 1.5), _Scale(1.8, 0.65, 1.2, 1.7))
+_SCALES = (_Scale(0.85, 0.8, 0.5, 1.3), _Scale(2.5, 0.92, 1.0, 1.8))
 
 
 class _Lattice:

@@ -18,7 +18,9 @@ from radioloom.orbits.fleet import Fleet, GroundStation, batches
 from radioloom.orbits.settings import SpectrumSettings
 from radioloom.orbits.times import Times
 
-MAX_PAIR_INSTANTS = 2e7
+MAX_PAIR_INSTANTS = 5e7
+MAX_ROWS = 5e6
+_ASK_FOR_LESS = "Select fewer satellites, fewer hours or a longer step."
 
 Columns = dict[str, NDArray[Any]]
 
@@ -52,10 +54,14 @@ def link_budget(
     if len(emitters) * len(receivers) * times.size > MAX_PAIR_INSTANTS:
         raise InputError(
             f"{len(emitters)} emitters x {len(receivers)} receivers x {times.size} instants is more than "
-            f"{MAX_PAIR_INSTANTS:.0e} rows. Select fewer satellites, fewer hours or a longer step."
+            f"{MAX_PAIR_INSTANTS:.0e} in all. {_ASK_FOR_LESS}"
         )
-    parts = list(_geometry(emitters, payloads, receivers, times, settings))
-    rows = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    parts, count = [], 0
+    for part in _geometry(emitters, payloads, receivers, times, settings):
+        parts.append(part)
+        if (count := count + part["instant"].size) > MAX_ROWS:
+            raise InputError(f"The budget has more than {MAX_ROWS:.0e} rows. {_ASK_FOR_LESS}")
+    rows = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     order = np.lexsort((rows["instant"], rows["receiver"], rows["emitter"]))
     rows = {key: column[order] for key, column in rows.items()}
     which, range_km = rows["emitter"], np.maximum(rows["range_km"], settings.min_range_km)

@@ -22,7 +22,7 @@ from radioloom.orbits.walker import Sweep
 from radioloom.seeds import rng_for
 
 Frame = dict[str, FloatArray]
-"""One instant's values, by the names that the store gives them."""
+"""One instant's values, by the names that the store gives them. `sample_*` is what was fused."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Simulation:
         names = settings.grid_names()
         model, cells = (
             LinkModel(self.payloads.antennas, settings),
-            Receivers.of_map(settings, self.loss_knots_db),
+            Receivers.of_map(settings).with_losses(self.loss_knots_db),
         )
         fused_names = [name for name in names if name.startswith("fused_")]
         swept = fused_names and settings.fusion.samples == "sweep"
@@ -73,6 +73,7 @@ class Simulation:
                 with_eirp = "fused_eirp_dbw" in names
                 samples = self._measure(model, beams, swept_km, ("sweep", number), with_eirp=with_eirp)
             if fused_names:
+                frame |= {f"sample_{key}": values for key, values in samples.items()}
                 frame |= zip(fused_names, self._fuse(samples, fused_names, times[row]), strict=True)
             if "fused_power_dbw" in names:
                 error_db = frame["fused_power_dbw"] - frame["power_dbw"]

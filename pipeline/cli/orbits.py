@@ -88,6 +88,10 @@ def _load(
                 scenario = scenario.model_copy(update={role: Source.model_validate(keys)})
     except ValidationError as error:
         raise InputError(describe_invalid(error)) from None
+    if selections[0] and scenario.emitters:
+        chosen = scenario.emitters.select or ()
+        kept = {number: one for number, one in scenario.transmitters.items() if number in chosen}
+        scenario = scenario.model_copy(update={"transmitters": kept})
     return loaded, scenario
 
 

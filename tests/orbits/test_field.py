@@ -53,7 +53,9 @@ def contributions_w(settings, antennas, beams):
 
 
 def read(settings, antennas, beams, losses=None):
-    return LinkModel(antennas, settings).read(Receivers.of_map(settings, losses), beams, with_eirp=True)
+    return LinkModel(antennas, settings).read(
+        Receivers.of_map(settings).with_losses(losses), beams, with_eirp=True
+    )
 
 
 def errors_db(reading, received_w):

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy.interpolate import griddata
 from threadpoolctl import threadpool_limits
 
-from radioloom.orbits import simulation
 from radioloom.orbits.earth import cell_centres_deg
 from radioloom.orbits.fusion import fuse_cubic, fuse_on_sphere
 from radioloom.orbits.settings import Scenario, SpectrumSettings
@@ -56,21 +55,17 @@ def test_turning_the_samples_half_way_round_turns_the_map():
 
 
 @pytest.mark.parametrize(("emitters", "frame"), [(3, 100), (9, 1000), (18, 0), (18, 2160)])
-def test_closer_to_the_exact_field_than_griddata(samples, monkeypatch, emitters, frame):
+def test_closer_to_the_exact_field_than_griddata(samples, emitters, frame):
     numbers = [line.split(",")[11] for line in (samples / "paper_targets.csv").read_text().splitlines()[1:]]
     scenario = Scenario(
         emitters={"file": samples / "paper_targets.csv", "select": numbers[:emitters]}, frames=2161
     )
-    given_samples = []
-    monkeypatch.setattr(
-        simulation, "fuse_on_sphere", lambda *given: given_samples.extend(given) or fuse_on_sphere(*given)
-    )
     [result] = plan_simulation(scenario, SpectrumSettings(), 0)[0].frames(range(frame, frame + 1))
-    lat_deg, lon_deg, [power_dbw], shape = given_samples
+    lat_deg, lon_deg, power_dbw = (result[f"sample_{key}"] for key in ("lat_deg", "lon_deg", "power_dbw"))
     assert power_dbw.size == 37_440
     wrapped_deg = np.concatenate([lon_deg - 360, lon_deg, lon_deg + 360])
     near = np.abs(wrapped_deg) < 190
-    cells = tuple(np.meshgrid(*cell_centres_deg(*shape), indexing="ij"))
+    cells = tuple(np.meshgrid(*cell_centres_deg(512, 1024), indexing="ij"))
     with threadpool_limits(1):
         theirs = griddata((np.tile(lat_deg, 3)[near], wrapped_deg[near]), np.tile(power_dbw, 3)[near], cells)
     own_db, their_db = ((grid - result["power_dbw"]) ** 2 for grid in (result["fused_power_dbw"], theirs))

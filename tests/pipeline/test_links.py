@@ -92,6 +92,15 @@ def test_budgets_add_up_to_what_the_observers_measure(radioloom, targets, tmp_pa
     np.testing.assert_allclose(store.observed_power_dbw[0], 10 * np.log10(total_w), atol=0.01)
 
 
+def test_a_selection_keeps_its_own_transmitter_and_drops_the_others(radioloom, targets, tmp_path):
+    own = "scenarios.default.transmitters={37836: {power_dbw: 0, aim: [0, 16]}, 39020: {power_dbw: 9}}"
+    place = "--station", "0,16", "--set", "spectrum.ground.itu_losses=false"
+    radioloom(
+        "link", targets, "--select", 37836, "--hours", 0, *place, "--set", own, "-o", tmp_path / "l.csv"
+    )
+    assert pd.read_csv(tmp_path / "l.csv").eirp_dbw.tolist() == [pytest.approx(47.06, abs=0.005)]
+
+
 def test_access_prints_and_writes_windows(radioloom, targets, gps, tmp_path):
     output = tmp_path / "a.csv"
     done = radioloom(
@@ -161,7 +170,7 @@ def test_other_files_are_never_replaced(radioloom, targets, tmp_path, command):
         (("access", "--station", "95,0"), "lat_deg"),
         (("access", "--station", "Helsinki"), "LAT,LON"),
         (("link", "--station", "1,2", "--to", "x"), "not both"),
-        (("link", "--hours", 200), "Select fewer"),
+        (("link", "--hours", 400), "Select fewer"),
         (("link", "--step-s", 0.001), "instants"),
     ],
 )
