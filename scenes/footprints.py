@@ -126,7 +126,7 @@ def write_footprints(footprints: Footprints, path: Path) -> None:
 
 def read_own_footprints(path: Path) -> Footprints | None:
     """What `write_footprints` wrote, or None if the Parquet file is somebody else's."""
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, pre_buffer=False) as file:
         if not is_own_schema(file.schema_arrow):
             return None
         about = json.loads(file.schema_arrow.metadata[_METADATA_KEY])

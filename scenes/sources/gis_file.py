@@ -35,7 +35,7 @@ _HSTORE_PAIR = re.compile(r'"((?:[^"\\]|\\.)*)"\s*=>\s*"((?:[^"\\]|\\.)*)"')
 
 
 def read_geoparquet(path: Path) -> Footprints:
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, pre_buffer=False) as file:
         geo = json.loads((file.schema_arrow.metadata or {}).get(b"geo", "{}"))
         geometry = geo.get("primary_column", "geometry")
         about = geo.get("columns", {}).get(geometry, {})
