@@ -12,7 +12,7 @@ scenes:
   cell_size_m: 1  # The default is 2. The sample is too small for three splits of tiles that large.
 
 transmitters:
-  count: 64  # in each scene
+  count: 32  # in each scene
   height_m: 10
 
 beam_maps:
@@ -23,6 +23,7 @@ scenarios:
   paper18:
     emitters: samples/paper_targets.csv
     frames: 96
+    step_s: 900
 
 runs:
   transunet:

@@ -54,7 +54,7 @@ def fingerprints(params: Params) -> dict[str, dict[str, str]]:
         used["spectrum", name] = scenario, params.spectrum, inputs, seed, orbits
     for name, run in params.runs.items():
         stores = sorted(params.cities if run.data == "beam_maps" else params.scenarios)
-        used["split", name] = stores, getattr(params.splits, run.data), seed, scenes
+        used["split", name] = stores, getattr(params.splits, run.data), seed, scenes, models
         used["train", name] = run, seed, models
 
     hashes: dict[str, dict[str, str]] = {"pictures": {"code": _digest(shared)}}
