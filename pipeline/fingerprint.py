@@ -53,7 +53,7 @@ def fingerprints(params: Params) -> dict[str, dict[str, str]]:
         inputs = _contents(scenario.input_files() + params.spectrum.input_files())
         used["spectrum", name] = scenario, params.spectrum, inputs, seed, orbits
     for name, run in params.runs.items():
-        stores = sorted(params.cities if run.data == "beam_maps" else params.scenarios)
+        stores = list(params.cities if run.data == "beam_maps" else params.scenarios)
         used["split", name] = stores, getattr(params.splits, run.data), seed, scenes, models
         used["train", name] = run, seed, models
 
