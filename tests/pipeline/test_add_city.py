@@ -66,6 +66,7 @@ def test_several_cities_into_any_file(radioloom, params, text):
     ("arguments", "cause"),
     [
         (["Springfield"], '"Springfield, MO, US"'),
+        (["Toronto, Ontario"], '"Toronto, CA"'),
         (["Helsinky Centre"], "No city"),
         (["Barcellonaa"], "Did you mean Barcelona"),
         (["Helsinki"], "already has"),
@@ -87,13 +88,16 @@ def test_a_refusal_leaves_the_file_alone(radioloom, params, arguments, cause):
         ("München", 48.14),
         ("ZURICH", 47.37),
         ("New York", 40.71),
+        ("Washington, D.C.", 38.9),
+        ("Amsterdam, Netherlands", 52.37),
+        ("Amsterdam, the Netherlands", 52.37),
     ],
 )
 def test_names(query, lat_deg):
     assert find_place(query).center[0] == pytest.approx(lat_deg, abs=0.03)
 
 
-@pytest.mark.parametrize("name", ["Springfield", "Valencia"])
+@pytest.mark.parametrize("name", ["Springfield", "Valencia", "Frankfurt", "London, Ontario"])
 def test_every_listed_choice_resolves(name):
     with pytest.raises(InputError) as refusal:
         find_place(name)
