@@ -39,8 +39,8 @@ def seconds(function, *arguments):
 
 
 def median_seconds(repeats, function, *arguments):
-    runs = [seconds(function, *arguments) for _ in range(repeats)]
-    return np.median([elapsed for elapsed, _ in runs]), runs[0][1]
+    first_s, result = seconds(function, *arguments)
+    return np.median([first_s, *(seconds(function, *arguments)[0] for _ in range(repeats - 1))]), result
 
 
 def compare_kernels(simulation):

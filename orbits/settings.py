@@ -1,4 +1,4 @@
-"""The `scenarios:` and `spectrum:` sections of the parameters. docs/constellations.md lists every key."""
+"""The `scenarios:` and `spectrum:` sections of the parameters. docs/constellations.md describes them."""
 
 import re
 from datetime import date, datetime

@@ -9,7 +9,7 @@ from radioloom.orbits.earth import EQUATORIAL_RADIUS_KM
 from radioloom.orbits.kepler import J2, KeplerFleet, secular_rates
 from radioloom.orbits.settings import Walker
 
-# The plastic number's inverse powers step through a square more evenly than any other known pair.
+# The plastic number's inverse powers step evenly through a square, as the golden ratio does along a line.
 _STAGGER = (0.7548776662466927, 0.5698402909980532)
 
 

@@ -1,3 +1,4 @@
+import tracemalloc
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -39,6 +40,17 @@ def test_interpolated_nutation_matches_skyfields():
     exact = TEME.rotation_at(load.timescale().utc(2025, 5, 22, 0, 0, seconds))
     own = earth.teme_from_icrf_matrices(after(EPOCH, seconds))
     assert np.abs(own - np.moveaxis(exact, -1, 0)).max() * 42164e3 < 0.2  # Metres at GEO.
+
+
+def test_long_time_arrays_take_little_memory():
+    """Skyfield's own rotation would need 4 GB for these."""
+    times = after(EPOCH, np.arange(200_000))
+    tracemalloc.start()
+    earth.teme_from_icrf_matrices(times)
+    earth.sidereal_angle_rad(times)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 100e6
 
 
 def test_ut1_stays_within_a_second_of_utc_beyond_skyfields_table():
