@@ -24,6 +24,7 @@ scenarios:
     emitters: samples/paper_targets.csv
     frames: 96
     step_s: 900
+    # start: "2025-05-22 04:00"  # in quotes, or DVC refuses it; by default the newest epoch
 
 runs:
   transunet:
