@@ -39,6 +39,7 @@ from radioloom.scenes.sources.overpass_json import check_remark
 
 _COMPRESSED = {".gz": gzip.open, ".bz2": bz2.open}
 _TAIL_BYTES = 4096
+_SMALL_PBF_BYTES = 200_000
 
 
 def read_osm_file(path: Path) -> Footprints:
@@ -86,6 +87,7 @@ class _Extract:
     def __init__(self, path: Path, source: str, *, located: bool) -> None:
         self._file = osmium.io.File(path, "pbf")
         self._source = source
+        self._is_small = path.stat().st_size < _SMALL_PBF_BYTES
         self._threads = osmium.io.ThreadPool()
         self._locators = [] if located else [osmium.NodeLocationsForWays(osmium.index.create_map("flex_mem"))]
         for locator in self._locators:
@@ -119,7 +121,8 @@ class _Extract:
     def _ways(self, ids: set[int]) -> dict[int, Way]:
         if not ids:
             return {}
-        only = [IdFilter(ids)] if min(ids) > 0 else []
+        # The filter takes no negative ids, and clearing its bitmap takes longer than a small file does.
+        only = [] if self._is_small or min(ids) < 0 else [IdFilter(ids)]
         ways = self._objects(WAY, *only, *self._locators)
         return {way.id: Way(self._points(way), _tags(way)) for way in ways if way.id in ids}
 
