@@ -103,6 +103,6 @@ def _holds_scenes(directory: Path) -> bool:
 
 def _holds_footprints(path: Path) -> bool:
     try:
-        return path.is_file() and is_own_schema(pq.read_schema(path))
+        return path.is_file() and is_own_schema(pq.read_schema(path.absolute()))
     except pa.ArrowInvalid:
         return False

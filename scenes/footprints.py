@@ -121,12 +121,12 @@ def write_footprints(footprints: Footprints, path: Path) -> None:
         _METADATA_KEY: json.dumps({"covered": footprints.covered.wkt, "attribution": footprints.attribution}),
     }
     table = footprints.table.replace_schema_metadata(metadata)
-    pq.write_table(table, path, compression="zstd", row_group_size=10 * BATCH_ROWS)
+    pq.write_table(table, path.absolute(), compression="zstd", row_group_size=10 * BATCH_ROWS)
 
 
 def read_own_footprints(path: Path) -> Footprints | None:
     """What `write_footprints` wrote, or None if the Parquet file is somebody else's."""
-    with pq.ParquetFile(path, pre_buffer=False) as file:
+    with pq.ParquetFile(path.absolute(), pre_buffer=False) as file:
         if not is_own_schema(file.schema_arrow):
             return None
         about = json.loads(file.schema_arrow.metadata[_METADATA_KEY])

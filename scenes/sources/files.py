@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from radioloom.errors import InputError
 from radioloom.scenes.footprints import OSM_ATTRIBUTION, Footprints, collect_footprints, read_own_footprints
-from radioloom.scenes.sources.gis_file import read_gdal_file, read_geoparquet
+from radioloom.scenes.sources.gis_file import read_geoparquet
 from radioloom.scenes.sources.osm_file import read_osm_file
 from radioloom.scenes.sources.overpass_json import overpass_batches
 from radioloom.tables import read_text
@@ -38,6 +38,9 @@ def read_footprints(path: Path, layer: str | None = None) -> Footprints:
             raise InputError(f"{path} is truncated, damaged or not Parquet ({error}).") from None
     if name.endswith(".json") and (footprints := _read_overpass_file(path)):
         return footprints
+    # Loading GDAL takes longer than reading most maps.
+    from radioloom.scenes.sources.gdal_file import read_gdal_file
+
     return read_gdal_file(path, layer)
 
 

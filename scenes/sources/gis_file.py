@@ -1,10 +1,9 @@
-"""GeoJSON, GeoPackage, Shapefile and GeoParquet, in any coordinate system."""
+"""Tables of features in any coordinate system, from GeoParquet or from GDAL."""
 
 import json
-import mmap
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,8 @@ from radioloom.scenes.footprints import (
     collect_footprints,
     footprint_batch,
 )
+from radioloom.scenes.gazetteer import city_near
+from radioloom.scenes.geodesy import metres_per_degree
 from radioloom.scenes.sources.multipolygons import OTHER_FEATURE_KEYS
 from radioloom.scenes.tags import parse_structure, plain_name, spellings_among
 
@@ -31,93 +32,31 @@ _LON_LAT = "OGC:CRS84"
 _TAG_BAGS = {"tags", "othertags", "alltags"}
 _BUILDING_KEYS = {"building", "buildingpart", "buildingp"}
 _OVERTURE_KEYS = {"class", "subtype", "isunderground", "buildingid", "hasparts", "numfloors"}
+_GEOFABRIK_KEYS = {"osmid", "fclass", "type"}
+_FEET_KEYS = {"heightft", "heightfeet"}
+_CORNERS_TO_CHECK = 2000
 _HSTORE_PAIR = re.compile(r'"((?:[^"\\]|\\.)*)"\s*=>\s*"((?:[^"\\]|\\.)*)"')
 
 
 def read_geoparquet(path: Path) -> Footprints:
-    with pq.ParquetFile(path, pre_buffer=False) as file:
+    with pq.ParquetFile(path.absolute(), pre_buffer=False) as file:
         geo = json.loads((file.schema_arrow.metadata or {}).get(b"geo", "{}"))
         geometry = geo.get("primary_column", "geometry")
         about = geo.get("columns", {}).get(geometry, {})
         if geometry not in file.schema_arrow.names or about.get("encoding", "WKB") != "WKB":
             raise InputError(f"{path} has no WKB geometry column. Save it as GeoParquet with WKB encoding.")
         batches = file.iter_batches(BATCH_ROWS, columns=[geometry, *_useful(file.schema_arrow.names)])
-        return _read_features(batches, geometry, about.get("crs", _LON_LAT), str(path))
-
-
-def read_gdal_file(path: Path, layer: str | None) -> Footprints:
-    import pyogrio
-
-    if path.suffix.lower() == ".shp":
-        _check_shapefile(path)
-    try:
-        with warnings.catch_warnings():
-            # GDAL remarks on what it repairs, such as repeated ids and unclosed rings.
-            warnings.simplefilter("ignore", RuntimeWarning)
-            if path.suffix.lower() in (".gpkg", ".zip"):
-                layer = _choose_layer(pyogrio.list_layers(path.resolve()), layer, path)
-            with pyogrio.open_arrow(
-                path.resolve(), layer=layer, batch_size=BATCH_ROWS, use_pyarrow=True
-            ) as opened:
-                about, batches = opened
-                if path.suffix.lower().endswith("json"):
-                    batches = _all_of_geojson(batches, path)
-                return _read_features(
-                    batches, about["geometry_name"] or "wkb_geometry", about["crs"], str(path)
-                )
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, OSError) as error:
-        reason = str(error).partition("; It might help")[0]
-        raise InputError(f"{path} is truncated, damaged or not what its name says ({reason}).") from None
-
-
-def _all_of_geojson(batches: Iterable[pa.RecordBatch], path: Path) -> Iterator[pa.RecordBatch]:
-    """GDAL passes over a malformed feature in silence, so count the geometries in the text as well."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        unread = sum(1 for _ in re.finditer(rb'"geometry"\s*:\s*\{\s*"', text))
-    for batch in batches:
-        unread -= len(batch) - batch.column(batch.num_columns - 1).null_count
-        yield batch
-    if unread > 0:
-        raise InputError(
-            f'{path} has {unread} malformed feature(s). Each needs "type": "Feature", and a geometry '
-            "with a GeoJSON type and coordinates that are numbers."
-        )
-
-
-def _check_shapefile(path: Path) -> None:
-    """GDAL would read on without the attributes, or without the outlines that are cut off."""
-    for suffix in (".dbf", ".shx"):
-        if not (path.with_suffix(suffix).exists() or path.with_suffix(suffix.upper()).exists()):
-            raise InputError(f"{path} needs {path.with_suffix(suffix).name} beside it. Copy all its files.")
-    with path.open("rb") as file:
-        stated_bytes = 2 * int.from_bytes(file.read(28)[24:], "big")
-    if path.stat().st_size < stated_bytes:
-        raise InputError(f"{path} is truncated: it should have {stated_bytes:,} bytes. Copy it again.")
-
-
-def _choose_layer(layers: Iterable[tuple[str, str | None]], chosen: str | None, path: Path) -> str:
-    names = [name for name, kind in layers if kind and not re.search("Point|Line", kind)]
-    if chosen is None:
-        likely = [name for name in names if "building" in name.lower()] or names
-        if len(likely) == 1:
-            return likely[0]
-    elif chosen in names:
-        return chosen
-    if not names:
-        raise InputError(f"{path} has no buildings: none of its layers holds polygons.")
-    raise InputError(
-        f"{path} has the polygon layers {', '.join(names)}. Name one with the city's `layer` or --layer."
-    )
+        return read_features(batches, geometry, about.get("crs", _LON_LAT), str(path))
 
 
 def _useful(names: Iterable[str]) -> list[str]:
     names = list(names)
     tags = {name for spellings in spellings_among(names).values() for name in spellings}
-    others = _TAG_BAGS | OTHER_FEATURE_KEYS | _OVERTURE_KEYS
+    others = _TAG_BAGS | OTHER_FEATURE_KEYS | _OVERTURE_KEYS | _GEOFABRIK_KEYS | _FEET_KEYS
     return [name for name in names if name in tags or plain_name(name) in others]
 
 
-def _read_features(batches: Iterable[pa.RecordBatch], geometry: str, crs: Any, source: str) -> Footprints:
+def read_features(batches: Iterable[pa.RecordBatch], geometry: str, crs: Any, source: str) -> Footprints:
     """Among OpenStreetMap's keys, buildings are tagged as such. Without those, every polygon is one."""
     try:
         to_degrees = Transformer.from_crs(crs or _LON_LAT, _LON_LAT, always_xy=True)
@@ -126,17 +65,21 @@ def _read_features(batches: Iterable[pa.RecordBatch], geometry: str, crs: Any, s
             f"{source} is in a coordinate system that has no place on Earth. Give it a CRS."
         ) from None
     keys: set[str] = set()
-    tagged, untagged = [], []
+    tagged: list[pa.RecordBatch] = []
+    untagged: list[pa.RecordBatch] = []
     for batch in batches:
         names = _useful(batch.schema.names)
         rows = [_tags(row, source) for row in batch.select(names).to_pylist()] if names else [{}] * len(batch)
         found = set(names).union(*rows)
+        _normalise_sizes(rows, found)
         keys.update(map(plain_name, found))
         building_keys = [key for key in found if plain_name(key) in _BUILDING_KEYS]
         is_tagged = [
             any(parse_structure(str(row.get(key, ""))) != "none" for key in building_keys) for row in rows
         ]
         outlines = _polygons(batch[geometry], to_degrees, source)
+        if not (tagged or untagged):
+            _check_axis_order(outlines, source)
         if keys & (_BUILDING_KEYS | OTHER_FEATURE_KEYS):
             tagged.append(
                 footprint_batch(outlines[is_tagged], [rows[index] for index in np.flatnonzero(is_tagged)])
@@ -145,9 +88,45 @@ def _read_features(batches: Iterable[pa.RecordBatch], geometry: str, crs: Any, s
             untagged.append(footprint_batch(outlines, list(_as_buildings(rows))))
     if tagged:
         return collect_footprints(tagged, source, OSM_ATTRIBUTION)
-    overture = keys & {"isunderground", "hasparts", "numfloors"}
-    credit = f"{OSM_ATTRIBUTION}; Overture Maps Foundation" if overture else "The user's own footprints"
+    credit = OSM_ATTRIBUTION if "osmid" in keys else "The user's own footprints"
+    if keys & {"isunderground", "hasparts", "numfloors"}:
+        credit = f"{OSM_ATTRIBUTION}; Overture Maps Foundation"
     return collect_footprints(untagged, source, credit)
+
+
+def _normalise_sizes(rows: list[dict[str, Any]], names: set[str]) -> None:
+    """Bring a column's unit into its values, and drop the 0 or -9999 that stands for unknown storeys.
+
+    Only in OpenStreetMap, whose tags are text, does such a value mean that a building is underground.
+    """
+    for name in spellings_among(names)["building:levels"]:
+        for row in rows:
+            if isinstance(levels := row.get(name), int | float | Decimal) and levels <= 0:
+                del row[name]
+    for name in sorted(name for name in names if plain_name(name) in _FEET_KEYS):
+        for row in rows:
+            if name in row:
+                row.setdefault("height_m", f"{row[name]} ft")
+
+
+def _check_axis_order(outlines: np.ndarray[Any, Any], source: str) -> None:
+    """Swapped coordinates shear a town and move it. Swapping them back squares its corners, in a city."""
+    rings = shapely.get_rings(shapely.get_parts(outlines[:_CORNERS_TO_CHECK]))
+    points, ring = (found[:_CORNERS_TO_CHECK] for found in shapely.get_coordinates(rings, return_index=True))
+    if not len(points) or np.abs(points).max() > 90:
+        return
+
+    def right_angles(lon_deg: FloatArray, lat_deg: FloatArray) -> int:
+        east_m, north_m = metres_per_degree(lat_deg[1:])
+        walls = np.diff(lon_deg) * east_m + 1j * np.diff(lat_deg) * north_m
+        turn_deg = np.abs(np.angle(walls[1:] * walls[:-1].conj(), deg=True))
+        return int(np.sum((np.abs(turn_deg - 90) < 2) & (ring[2:] == ring[:-2])))
+
+    if right_angles(*points.T[::-1]) > 2 * right_angles(*points.T) + 20 and (city := city_near(*points[0])):
+        raise InputError(
+            f"{source} has latitude and longitude swapped: only the other way round do its buildings have "
+            f"square corners, and lie in {city.name}. Put longitude first."
+        )
 
 
 def _tags(row: Mapping[str, Any], source: str) -> dict[str, Any]:
@@ -169,13 +148,11 @@ def _tags(row: Mapping[str, Any], source: str) -> dict[str, Any]:
 
 
 def _as_buildings(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
-    """OpenStreetMap's tags for rows that have Overture's columns, or none."""
+    """OpenStreetMap's tags for rows that have Overture's or Geofabrik's columns, or none."""
     for row in rows:
         is_part = {"building_id", "is_underground"} <= row.keys() and "has_parts" not in row
-        tags = {
-            **row,
-            "building:part" if is_part else "building": row.get("class") or row.get("subtype") or "yes",
-        }
+        kind = row.get("type") if "fclass" in row else row.get("class") or row.get("subtype")
+        tags = {**row, "building:part" if is_part else "building": kind or "yes"}
         if str(row.get("is_underground")).lower() in ("true", "1"):
             tags["location"] = "underground"
         yield tags
@@ -185,6 +162,12 @@ def _polygons(wkb: pa.Array, to_degrees: Transformer, source: str) -> np.ndarray
     """Each feature's area in degrees, or None. Closed lines count, since some exports write ways that way."""
     shapes = shapely.from_wkb(wkb.to_pylist(), on_invalid="fix")
     shapes = np.asarray(shapes, dtype=object)
+    # A ring that starts with NaN cannot be closed, and would vanish.
+    if any(
+        np.float64("nan").tobytes() in lost
+        for lost in wkb.filter(shapely.is_missing(shapes)).drop_null().to_pylist()
+    ):
+        raise InputError(f"{source} has an outline with NaN for a coordinate. Repair or remove it.")
     for index in np.flatnonzero(~np.isin(shapely.get_type_id(shapes), [-1, 3, 6])):
         parts = shapely.get_parts(shapely.get_parts(shapes[index]))
         rings = [part for part in parts if part.geom_type == "LineString" and part.is_closed]

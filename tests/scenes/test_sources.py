@@ -3,7 +3,9 @@
 import bz2
 import gzip
 import json
+import re
 import zipfile
+from pathlib import Path
 
 import geopandas
 import osmium
@@ -79,11 +81,13 @@ def gis(town, name, crs):
     return town.folder / name
 
 
-def zipped(town):
-    with zipfile.ZipFile(town.folder / "town.zip", "w") as archive:
+def zipped(town, name="town.zip", folder="", without=None):
+    with zipfile.ZipFile(town.folder / name, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in City(source=gis(town, "town.shp", 3857)).input_files():
-            archive.write(path, path.name)
-    return town.folder / "town.zip"
+            if path.suffix != without:
+                archive.write(path, folder + path.name)
+                archive.writestr(f"__MACOSX/{folder}._{path.name}", "Finder's notes")
+    return town.folder / name
 
 
 def saved(town):
@@ -104,6 +108,7 @@ FORMATS = {
     "gpkg": lambda town: gis(town, "town.gpkg", 3035),
     "shp": lambda town: gis(town, "town.shp", 32633),
     "zip": zipped,
+    "zip of a folder": lambda town: zipped(town, "TOWN.ZIP", "export/"),
     "parquet": lambda town: gis(town, "town.parquet", 4326),
     "parquet in feet": lambda town: gis(
         town, "town.geoparquet", "+proj=utm +zone=33 +datum=WGS84 +units=us-ft"
@@ -124,8 +129,9 @@ def test_every_format_gives_the_same_scene_and_refuses_half_a_file(town, write):
 def test_many_batches_and_row_groups(town, monkeypatch):
     town.blocks(30)
     expected = town.scene()
-    for module in ("footprints", "sources.osm_file", "sources.gis_file"):
+    for module in ("footprints", "sources.osm_file", "sources.gis_file", "sources.gdal_file"):
         monkeypatch.setattr(f"radioloom.scenes.{module}.BATCH_ROWS", 3)
+    monkeypatch.setattr("radioloom.scenes.sources.osm_file._SMALL_PBF_BYTES", 0)
     write_footprints(read_footprints(town.osm()), town.folder / "own.parquet")
     assert town.scene(town.folder / "own.parquet") == town.scene(town.geojson()) == expected
 
@@ -181,6 +187,12 @@ def test_a_malformed_feature_is_not_passed_over(town, old, new):
         read_footprints(town.save("odd.geojson", town.geojson().read_text().replace(old, new, 1)))
 
 
+def test_a_coordinate_that_is_nan(town):
+    text = re.sub(r"\[\[\[[\d.]+", "[[[NaN", town.geojson().read_text(), count=1)
+    with pytest.raises(InputError, match="NaN for a coordinate"):
+        read_footprints(town.save("odd.geojson", text))
+
+
 def test_overture_columns(town):
     table = geopandas.GeoDataFrame(
         {
@@ -227,7 +239,7 @@ def test_a_shapefile_that_lost_a_sidecar(town):
     with pytest.raises(InputError, match="CRS is missing"):
         read_footprints(path)
     path.with_suffix(".dbf").unlink()
-    with pytest.raises(InputError, match=r"needs town\.dbf"):
+    with pytest.raises(InputError, match=r"lacks the Shapefile's \.dbf"):
         read_footprints(path)
 
 
@@ -255,3 +267,70 @@ def test_swapped_coordinates_in_a_file(new_town):
     table.set_geometry(table.transform(lambda xy: xy[:, ::-1])).to_file(town.folder / "tokyo.geojson")
     with pytest.raises(InputError, match="swapped"):
         read_footprints(town.folder / "tokyo.geojson")
+
+
+@pytest.mark.parametrize("center", [(60.17, 24.94), (6.32, -10.8), (40.75, -73.99), (-33.92, 18.42)])
+def test_swapped_coordinates_that_are_still_on_the_earth(new_town, center):
+    town = new_town(center=center)
+    for step in range(20):
+        town.building(shapely.affinity.rotate(shapely.box(30 * step, 0, 30 * step + 20, 12), 35))
+    assert len(read_footprints(town.geojson()).table) == 20
+    table = frame(town)
+    table.set_geometry(table.transform(lambda xy: xy[:, ::-1])).to_file(town.folder / "swapped.geojson")
+    if center == (6.32, -10.8):
+        # Near 0,0 a swap hardly shears anything, so there is no telling.
+        assert len(read_footprints(town.folder / "swapped.geojson").table) == 20
+    else:
+        with pytest.raises(InputError, match="swapped"):
+            read_footprints(town.folder / "swapped.geojson")
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("a.shp", ".dbf"), ("a.shp", ".shx"), ("a.gpkg", ".gpkg")])
+def test_a_file_that_lost_only_its_end(town, name, suffix):
+    path = gis(town, name, 32633)
+    path.with_suffix(suffix).write_bytes(path.with_suffix(suffix).read_bytes()[:-8])
+    with pytest.raises(InputError, match=f"truncated: the {suffix} file"):
+        read_footprints(path)
+
+
+def test_a_zip_without_the_attributes_or_with_several_shapefiles(town):
+    with pytest.raises(InputError, match=r"town\.zip lacks the Shapefile's \.dbf"):
+        read_footprints(zipped(town, without=".dbf"))
+    with zipfile.ZipFile(path := zipped(town), "a") as archive:
+        archive.writestr("roads.shp", "")
+    with pytest.raises(InputError, match="layers town, roads"):
+        read_footprints(path)
+    assert len(read_footprints(path, "town").table) == 5
+
+
+@pytest.mark.parametrize("kind", ["geojson", "gpkg", "shp", "zip", "parquet", "own parquet", "pbf"])
+def test_punctuation_in_a_path(town, kind, monkeypatch):
+    path = FORMATS[kind](town)
+    monkeypatch.chdir(town.folder)
+    (folder := Path("maps:new! a;b #1?")).mkdir()
+    for file in City(source=path).source_files():
+        file.rename(folder / file.name)
+    assert_same(town, folder / path.name)
+
+
+def with_columns(town, *rows):
+    town.features = [
+        town.features[index] | {"properties": row} for index, row in zip((0, 1, 3), rows, strict=True)
+    ]
+    return town.scene(town.geojson())
+
+
+def test_zero_floors_in_a_table_means_unknown(town):
+    scene = with_columns(town, {"FLOORS": 0}, {"FLOORS": -9999}, {"FLOORS": 3})
+    assert sorted(prism.height_source for prism in scene.prisms) == ["estimate", "estimate", "levels"]
+
+
+def test_a_column_of_feet(town):
+    scene = with_columns(town, {"Height (ft)": 100}, {"Height (ft)": 50}, {"Height (ft)": 9, "height": 7})
+    assert sorted(prism.height_m for prism in scene.prisms) == [7, 15.24, 30.48]
+
+
+def test_geofabriks_columns_keep_their_credit_and_types(town):
+    kinds = ("roof", "church", None)
+    scene = with_columns(town, *({"osm_id": "1", "fclass": "building", "type": kind} for kind in kinds))
+    assert len(scene.prisms) == 2 and "OpenStreetMap" in scene.attribution
