@@ -72,6 +72,8 @@ def plan_scenes(
         )
         if its_sites or not sites:
             plans.append(ScenePlan(empty, buildings.around(*tile, empty.ground_half_m), its_sites))
+    if not plans:
+        raise InputError(f"No tile of {source} holds a site. Center a tile on one.")
     return plans
 
 

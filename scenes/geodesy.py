@@ -35,7 +35,9 @@ def local_crs(lat_deg: float, lon_deg: float) -> str:
     return f"+proj=tmerc +lat_0={lat_deg:.7f} +lon_0={lon_deg:.7f} +datum=WGS84 +units=m"
 
 
-def square_deg(lat_deg: FloatArray | float, lon_deg: FloatArray | float, size_m: float) -> shapely.Polygon:
+def square_deg(
+    lat_deg: FloatArray | float, lon_deg: FloatArray | float, size_m: FloatArray | float
+) -> shapely.Polygon:
     """The (longitude, latitude) boxes around squares of ground. They may reach past 180 degrees."""
     half_lat = size_m / 2 / metres_per_degree(lat_deg)[1]
     half_lon = size_m / 2 / metres_per_degree(np.abs(lat_deg) + half_lat)[0]

@@ -14,16 +14,11 @@ from radioloom.scenes.scene import Scene, Site
 from radioloom.scenes.transmitters import roof_heights_m
 from radioloom.tables import Row, parse_table, read_text
 
-_HEIGHTS = (
-    "height",
-    "antenna_height",
-    "mast_height",
-    "tower_height",
-    "tx_height",
-    "height_agl",
-    "agl",
-    "mast",
-)
+_HEIGHTS = ["agl", "mast"] + [
+    f"{of}_height_{above}"
+    for of in ("", "antenna", "ant", "mast", "tower", "tx", "transmitter")
+    for above in ("", "agl", "above_ground")
+]
 _BEARINGS = ("bearing", "azimuth", "az", "heading", "direction", "orientation", "antenna_azimuth")
 _COLUMNS = {
     "latitude": ("lat", "lat_deg", "latitude_deg", "site_lat", "site_latitude"),

@@ -19,6 +19,7 @@ LatLon = tuple[float, float]
 
 DEFAULT_MAX_TILES = 100
 _MAX_COVER = 0.9
+_MAX_LAT_DEG = 89.9
 _SHIFTS = (0, 0.5, 0.25, 0.75)
 _MAX_TILES_TO_SHIFT = 400
 _ROWS_AT_ONCE = 100_000
@@ -50,7 +51,7 @@ class _Grid:
     @property
     def _pitch_m(self) -> float:
         """A few centimetres more than a tile, for the curve of the parallels and for rounded centres."""
-        slope = np.tan(np.radians(min(abs(self.lat_deg) + 1, 89.9)))
+        slope = np.tan(np.radians(min(abs(self.lat_deg) + 1, _MAX_LAT_DEG)))
         return float(self.size_m + 0.02 + slope * self.size_m**2 / (2 * geodesy.EQUATORIAL_RADIUS_M))
 
     @property
@@ -88,12 +89,19 @@ class TileChooser:
         chosen = list(
             islice((tile for group in (tiles, built_up) for tile in group), count or DEFAULT_MAX_TILES)
         )
+        middle = self._area.centroid.y, self._area.centroid.x
+        if not chosen and not self._fits(*np.array([middle]).T)[0]:
+            raise InputError(
+                f"{self._source} is too small for a tile of {self._settings.size_m:g} m: it covers "
+                f"{geodesy.describe_area(self._area)}.{self._size_hint(middle)}{self._open_ground_hint()}"
+            )
         if len(chosen) < (count or 1):
             raise InputError(
                 f"{self._source} has room for {len(chosen)} tile(s) of {self._settings.size_m:g} m with a "
                 f"building cover of at least {self._settings.min_cover:g}, not {count or 1}. It covers "
-                f"{geodesy.describe_area(self._area)}. Ask for fewer tiles, or lower scenes.cells, "
-                "scenes.cell_size_m or scenes.min_cover." + self._open_ground_hint()
+                f"{geodesy.describe_area(self._area)}. "
+                f"{'Ask for fewer tiles' if chosen else 'Choose a center'}, or lower scenes.min_cover, "
+                "scenes.cell_size_m or scenes.cells." + self._open_ground_hint()
             )
         return chosen
 
@@ -109,6 +117,7 @@ class TileChooser:
             grids = self._shifted_grids(*middle) + self._shifted_grids(
                 self._area.centroid.y, self._area.centroid.x
             )
+            grids.append(_Grid(*self._nearest_fit(*middle), self._settings.size_m))
         options = []
         for grid in grids:
             cells, cell = grid.cells(lat_deg, lon_deg)
@@ -125,6 +134,24 @@ class TileChooser:
             )
         return chosen[:count]
 
+    def _nearest_fit(self, lat_deg: float, lon_deg: float) -> LatLon:
+        """The nearest centre whose tile lies within the box around the area."""
+        west, south, east, north = self._area.bounds
+        half_lon, half_lat = (self._settings.size_m / 2 + 0.5) / np.array(geodesy.metres_per_degree(lat_deg))
+        return (
+            float(np.clip(lat_deg, south + half_lat, north - half_lat)),
+            float(np.clip(lon_deg, west + half_lon, east - half_lon)),
+        )
+
+    def _size_hint(self, center: LatLon) -> str:
+        """The largest cell size, in steps of 5 cm, at which a tile on `center` fits."""
+        cell_sizes_m = np.arange(1, 20 * self._settings.cell_size_m) / 20
+        lon_deg = geodesy.unwrap_deg(center[1], geodesy.middle_lon_deg(self._area))
+        squares = geodesy.square_deg(center[0], lon_deg, self._settings.cells * cell_sizes_m)
+        if not len(fitting_m := cell_sizes_m[shapely.covers(self._area, squares)]):
+            return " Lower scenes.cells."
+        return f" A tile fits with --set scenes.cell_size_m={fitting_m[-1]:g}."
+
     def _open_ground_hint(self) -> str:
         if self._settings.assume_open_ground:
             return ""
@@ -133,7 +160,7 @@ class TileChooser:
     def _check_center(self, center: LatLon) -> None:
         lat_deg, lon_deg = center
         covers = f"{self._source}, which covers {geodesy.describe_area(self._area)}"
-        place = f"{lat_deg:.7g},{lon_deg:.7g}"
+        place = f"{lat_deg:.10g},{lon_deg:.10g}"
         has_buildings = len(self._buildings.near(*center, self._settings.size_m / 2)) > 0
         if not (
             geodesy.area_holds(self._area, *center) or (self._settings.assume_open_ground and has_buildings)
@@ -141,13 +168,13 @@ class TileChooser:
             if geodesy.area_holds(self._area, lon_deg, lat_deg):
                 raise InputError(
                     f"Latitude and longitude look swapped: the center {place} is outside {covers}, "
-                    f"but {lon_deg:.7g},{lat_deg:.7g} is inside. The center is latitude,longitude."
+                    f"but {lon_deg:.10g},{lat_deg:.10g} is inside. The center is latitude,longitude."
                 )
             raise InputError(f"The center {place} is outside {covers}.")
         if not self._fits(np.array([lat_deg]), np.array([lon_deg]))[0]:
             raise InputError(
                 f"A tile of {self._settings.size_m:g} m around {place} reaches past the edge of {covers}. "
-                "Move the center, or lower scenes.cells or scenes.cell_size_m." + self._open_ground_hint()
+                f"Move the center, or shrink the tile.{self._size_hint(center)}{self._open_ground_hint()}"
             )
         if not has_buildings:
             raise InputError(f"{self._source} has no buildings in the tile around {place}. Move the center.")
@@ -198,6 +225,8 @@ class TileChooser:
 
 def _rounded(centers_deg: FloatArray) -> Iterator[LatLon]:
     for lat_deg, lon_deg in centers_deg:
+        if abs(lat_deg) > _MAX_LAT_DEG:
+            raise InputError(f"Latitude {lat_deg:.4f} is too near the pole: tiles end at {_MAX_LAT_DEG}.")
         yield round(float(lat_deg), 7), round(float(geodesy.unwrap_deg(lon_deg)), 7)
 
 

@@ -51,6 +51,8 @@ def footprints(
     Example: radioloom footprints --name Lyon -o lyon.parquet
     """
     flags = _city_flags(source=source, name=name, center=center, bbox=bbox, size_m=size_m, layer=layer)
+    if source and (name or center or bbox):
+        raise typer.BadParameter("a file is saved whole. Give the place to `radioloom scenes` instead")
     key, loaded = _load_city(params, assignments, city, flags)
 
     from radioloom.pipeline.scenes import save_footprints
@@ -141,6 +143,10 @@ def add_city(
 
 def _city_flags(**flags: Any) -> dict[str, Any]:
     """The flags that were given, as the keys of a city."""
+    if flags["source"] and flags["size_m"] is not None:
+        raise typer.BadParameter(
+            "it sizes a download. For part of a file, give --bbox", param_hint="--size-m"
+        )
     if flags["bbox"] is not None:
         edges = re.split(r"\s*[,;]\s*|\s+", flags["bbox"].strip())
         if len(edges) != 4:
@@ -160,6 +166,8 @@ def _load_city(
         if not flags.keys() & {"source", "name", "center", "bbox"}:
             raise typer.BadParameter("give a SOURCE file, or --city, --name, --center or --bbox")
         key = city_key(flags["source"].name.split(".")[0] if "source" in flags else flags.get("name", ""))
-        return key, load_params(path, assignments or (), {f"cities.{key}": flags})
-    entry(load_params(path, assignments or ()).cities, key, "cities")
+        # It takes nothing from a namesake in the file, but --set reaches it.
+        assignments = [f"cities.{key}={{}}", *(assignments or ())]
+    else:
+        entry(load_params(path, assignments or ()).cities, key, "cities")
     return key, load_params(path, assignments or (), {f"cities.{key}.{flag}": flags[flag] for flag in flags})

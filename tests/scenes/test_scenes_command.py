@@ -1,4 +1,6 @@
 import json
+import re
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -52,8 +54,9 @@ def test_one_tile_is_centred_on_the_point(radioloom, samples, tmp_path):
         (("--center", "60,17,24,944"), "decimal points"),
         (("--bbox", "24.93,60.16,24.96,60.18"), "look swapped"),
         (("--tiles", 500), "has room for"),
-        (("--set", "scenes.cell_size_m=10"), "has room for 0"),
+        (("--set", "scenes.cell_size_m=10"), "too small for a tile of 2560 m"),
         (("--set", "beam_maps.frequency_hz=28e9", "--set", "scenes.ground_material=wet_ground"), "10 GHz"),
+        (("--size-m", 600), "sizes a download"),
         (("--city", "oslo"), "no entry 'oslo'"),
     ],
     ids=str,
@@ -93,6 +96,26 @@ def test_only_our_own_outputs_are_replaced(radioloom, town, tmp_path):
     theirs = town.save("theirs.parquet", "mine")
     assert "something other" in radioloom("footprints", source, "-o", theirs, check=False).stderr
     assert (folder / "notes.txt").read_text() == theirs.read_text() == "mine"
+
+
+def test_footprints_does_not_pretend_to_cut_a_file(radioloom, town, tmp_path):
+    options = (town.blocks().osm(), "-o", tmp_path / "a.parquet", "--bbox", "48.2,16.4,48.3,16.5")
+    assert "saved whole" in radioloom("footprints", *options, check=False).stderr
+
+
+def test_set_reaches_a_city_that_is_named_after_its_file(radioloom, town, tmp_path):
+    options = (town.blocks().osm(), "-o", tmp_path / "out", *SMALL)
+    params = town.save("params.yaml", {"cities": {"town": {"center": [1, 2], "tiles": 1}}})
+    assert "4 scene(s)" in radioloom("scenes", *options, "--params", params).stdout
+    assert "2 scene(s)" in radioloom("scenes", *options, "--set", "cities.town.tiles=2").stdout
+
+
+@pytest.mark.parametrize("where", [(), ("--center", "48.2005,16.4")])
+def test_a_map_smaller_than_a_tile_is_told_the_size_that_fits(radioloom, town, tmp_path, where):
+    options = ("scenes", town.blocks().osm(), "-o", tmp_path / "out", *where)
+    size = re.search(r"scenes\.cell_size_m=[\d.]*\d", radioloom(*options, check=False).stderr)[0]
+    assert size == f"scenes.cell_size_m={0.7 if where else 1.15}"
+    assert "1 scene(s)" in radioloom(*options, "--set", size).stdout
 
 
 def test_tiles_and_sites_do_not_change_what_is_downloaded():
@@ -142,6 +165,12 @@ def test_sites_become_the_transmitters(with_sites):
 def test_sites_far_apart_get_a_tile_each(with_sites):
     _, scenes = with_sites([(-100, -100, 10, 0), (100, 100, 10, 0), (100, 103, 10, 0)])
     assert [len(scene.sites) for scene in scenes] == [1, 2]
+
+
+def test_a_site_near_the_edge_gets_a_tile_inside_the_map(with_sites):
+    _, (scene,) = with_sites([(190, -195, 30, 0)], "lat,lon,Antenna height AGL (m),bearing")
+    ((x_m, y_m, height_m, _),) = map(astuple, scene.sites)
+    assert 40 <= x_m <= 50 and -50 <= y_m <= -45 and height_m == 30
 
 
 def test_sites_as_a_spreadsheet_saves_them(with_sites):

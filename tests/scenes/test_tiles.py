@@ -85,3 +85,8 @@ def test_a_building_is_the_same_in_every_tile(new_town):
     assert min(map(len, seen.values())) > 1
     assert all(len(set(looks)) == 1 for looks in seen.values())
     assert len({looks[0] for looks in seen.values()}) > 30
+
+
+def test_the_pole_is_refused(new_town):
+    with pytest.raises(InputError, match="too near the pole"):
+        plan(new_town(center=(89.99, 10)).blocks().geojson())
