@@ -15,6 +15,7 @@ SECOND = np.timedelta64(1_000_000, "us")
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?!\d)(.*)")
 _DAY_OF_YEAR = re.compile(r"(\d{4})-(\d{3})(?!\d)(.*)")
 _NAMED_MONTH = re.compile(rf"(\d\d?)[- ]({'|'.join(MONTHS).upper()})[A-Z]*[- ](\d{{4}})(?!\d)(.*)")
 
@@ -25,9 +26,9 @@ def parse_time(text: str) -> datetime:
     >>> parse_time("2007-064T10:34:41.4Z").isoformat()
     '2007-03-05T10:34:41.400000'
     """
-    plain = " ".join(text.upper().split()).removesuffix("UTCG").removesuffix("UTC").strip()
+    plain = re.sub(r" ?(UTCG?|GMT)$", "", " ".join(text.upper().split()))
     try:
-        if match := _YEAR_FIRST.fullmatch(plain):
+        if match := _YEAR_FIRST.fullmatch(plain) or _COMPACT.fullmatch(plain):
             day = datetime(int(match[1]), int(match[2]), int(match[3]))
         elif match := _DAY_OF_YEAR.fullmatch(plain):
             day = datetime(int(match[1]), 1, 1) + timedelta(int(match[2]) - 1)
@@ -38,6 +39,9 @@ def parse_time(text: str) -> datetime:
         else:
             raise ValueError
         clock = re.sub(r"^(\d):", r"0\1:", match.groups()[-1].lstrip("T "))
+        # Python would read 04.30 as 0.3 seconds past four.
+        if re.match(r"\d\d(:?\d\d)?[.,]", clock):
+            raise ValueError
         return as_utc(datetime.fromisoformat(f"{day.date()}T{clock or '00:00'}"))
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is not a time such as 2025-05-22T04:00:00 (year first, UTC)") from None

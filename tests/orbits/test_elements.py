@@ -291,3 +291,20 @@ def test_one_satellite_has_one_orbit_in_every_format(orbit_data, names, toleranc
             day, fraction = one.satrec().jdsatepoch, one.satrec().jdsatepochF + 0.25
             own_km, first_km = (each.satrec().sgp4(day, fraction)[1] for each in (one, first[number]))
             assert np.linalg.norm(np.subtract(own_km, first_km)) <= tolerance_km
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["22 May 2025 04:30:00.000 UTCG", "20250522T043000Z", "2025/5/22 4:30 GMT", "2025-05-21 23:30:00 -05:00"],
+)
+def test_spellings_of_one_time(text):
+    assert parse_time(text) == datetime(2025, 5, 22, 4, 30)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2025-05-22 04.30", "2025-05-22T04:30.5", "2025-05-22 4:30 PM", "2025-05-22 04:30 EST", "5/6/2025"],
+)
+def test_times_that_could_be_misread_are_refused(text):
+    with pytest.raises(ValueError, match="not a time"):
+        parse_time(text)
