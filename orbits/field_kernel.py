@@ -144,7 +144,7 @@ def _geometry(
 
 @bare_kernel
 def _line_of_sight(work: FloatArray, emitters: FloatArray, e: int, blocking_km: f32) -> None:
-    """Silence the emitter where the Earth is in the way, and keep the directions for `_receive`."""
+    """Silence the emitter behind the Earth and at its own place, and keep the directions for `_receive`."""
     ex, ey, ez = emitters[e, 0], emitters[e, 1], emitters[e, 2]
     for i in range(BLOCK):
         x, y, z = work[_X + i], work[_Y + i], work[_Z + i]
@@ -152,7 +152,8 @@ def _line_of_sight(work: FloatArray, emitters: FloatArray, e: int, blocking_km: 
         # The line passes closest to the Earth's centre this far before it reaches the receiver.
         back = x * ux + y * uy + z * uz
         low = x * x + y * y + z * z - back * back < blocking_km * blocking_km
-        work[_SENT + i] *= f32(0) if (back > 0) & (back * inverse < 1) & low else f32(1)
+        itself = inverse > f32(1e5)  # Within a centimetre.
+        work[_SENT + i] *= f32(0) if ((back > 0) & (back * inverse < 1) & low) | itself else f32(1)
         work[_UX + i], work[_UY + i], work[_UZ + i] = ux, uy, uz
 
 

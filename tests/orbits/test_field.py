@@ -117,14 +117,14 @@ def test_the_receive_arrays_pattern_and_scan_loss(beam, exponent):
     assert np.percentile(errors_db(read(settings, antennas, beams), received_w), 99.5) < 0.01
 
 
-def test_a_receiver_at_the_emitter_gets_the_minimum_range_and_a_lost_one_nan():
+def test_a_near_receiver_gets_the_minimum_range_the_emitter_itself_nothing_and_a_lost_one_nan():
     at_km = np.array([[7000.0, 0, 0], [6999, 0, 0], [np.nan] * 3])
     model = LinkModel([Antenna.of(Transmitter(), 14.5e9)], SpectrumSettings())
     power_dbw = model.read(
         Receivers.at(at_km), Beams(at_km[:1], np.array([[-1.0, 0, 0]]), np.array([1e3]))
     ).power_dbw
     assert power_dbw[1] == pytest.approx(30 + 47.06 + 29.83 - 135.68, abs=0.02)
-    assert power_dbw[0] <= power_dbw[1]
+    assert power_dbw[0] == pytest.approx(10 * np.log10(NOISE_W), abs=1e-3)
     assert np.isnan(power_dbw[2])
 
 
