@@ -13,6 +13,8 @@ from radioloom.orbits.settings import Receiver, Transmitter
 from radioloom.tables import parse_table, read_text
 
 LIGHT_SPEED_M_S = 299_792_458.0
+LEAST_AMPLITUDE = 1e-12
+"""-240 dBi. It keeps decibels finite, and squares clear of subnormal floats, which are slow."""
 
 _HALF_POWER_X = 1.6163399
 """Where (2 J1(x) / x)^2 is one half."""
@@ -38,7 +40,8 @@ def dish_gain_dbi(dish_m: float, frequency_hz: float, efficiency: float) -> floa
 def read_pattern(path: Path) -> tuple[tuple[float, float], ...]:
     """Pairs of (degrees off the boresight, dBi) from a CSV file, by rising angle."""
     points: dict[float, float] = {}
-    for row in parse_table(read_text(path), str(path), _PATTERN_COLUMNS, _PATTERN_COLUMNS):
+    text = read_text(path)
+    for row in parse_table(text, str(path), _PATTERN_COLUMNS, _PATTERN_COLUMNS):
         angle_deg, gain_dbi = row.number("angle_deg"), row.number("gain_dbi")
         if not 0 <= angle_deg <= 180:
             raise InputError(f"{row.place}: angle_deg is {angle_deg:g}, outside 0 (the boresight) to 180.")
@@ -48,6 +51,10 @@ def read_pattern(path: Path) -> tuple[tuple[float, float], ...]:
             raise InputError(f"{row.place}: a second gain for {angle_deg:g} degrees.")
     if 0 not in points or len(points) < 2:
         raise InputError(f"{path} needs a row for 0 degrees and at least one more.")
+    if max(points.values()) == 0 and "dbi" not in text.casefold():
+        raise InputError(
+            f"{path} peaks at 0 dB, so it may be relative to the peak. Give gains in dBi, under gain_dbi."
+        )
     return tuple(sorted(points.items()))
 
 
@@ -98,10 +105,9 @@ class Antenna:
             ratio = off_axis_rad / np.arcsin(min(_HALF_POWER_X / size, 1))
             level_db = self.s672_side_lobe_db
             far_db = level_db + 20 - 25 * np.log10(np.maximum(ratio, 1))
-            side_dbi = np.where(
-                ratio <= _S672_SIDE_LOBE_END, peak_dbi + level_db, np.maximum(peak_dbi + far_db, 0)
-            )
-            gain_dbi = np.where(ratio <= _S672_MAIN_LOBE_END[level_db], peak_dbi - 3 * ratio**2, side_dbi)
+            side_db = np.where(ratio <= _S672_SIDE_LOBE_END, level_db, far_db)
+            relative_db = np.where(ratio <= _S672_MAIN_LOBE_END[level_db], -3 * ratio**2, side_db)
+            gain_dbi = np.maximum(peak_dbi + relative_db, min(peak_dbi, 0))
         elif self.pattern == "gaussian":
             beamwidth_rad = np.pi / (size * np.sqrt(self.efficiency))
             main_dbi = peak_dbi - 40 * np.log10(2) * (off_axis_rad / beamwidth_rad) ** 2
@@ -131,8 +137,7 @@ def amplitude_table(antenna: Antenna) -> FloatArray:
     steps = sizes[np.abs((sizes * np.sqrt(0.5) + 0.5) % 1 - 0.5).argmin()]
     inside = np.minimum((np.arange(steps + 1) + np.array([[0.1], [0.9]])) / steps, 1)
     early, late = antenna.amplitude(2 * np.arcsin(inside))
-    # A floor at -240 dBi keeps the squares clear of subnormal floats, which are slow.
-    early, late = (np.where(np.abs(amplitude) < 1e-12, 1e-12, amplitude) for amplitude in (early, late))
+    early, late = (np.where(np.abs(one) < LEAST_AMPLITUDE, LEAST_AMPLITUDE, one) for one in (early, late))
     rise = (late - early) / 0.8
     return np.stack([early - 0.1 * rise, rise], -1).astype(np.float32)
 

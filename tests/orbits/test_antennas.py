@@ -60,3 +60,19 @@ def test_the_nearest_setting_decides_between_a_table_and_a_formula():
     assert table.changed_by(formula).pattern_file is None
     assert formula.changed_by(table).pattern_file is not None
     assert table.changed_by(Transmitter(power_dbw=1)).pattern_file is not None
+
+
+@pytest.mark.parametrize("dish_m", [0.1, 2])
+def test_s672_never_rises_away_from_the_axis_or_falls_under_0_dbi(dish_m):
+    gains = gain_dbi(np.linspace(0, 180, 20_000), pattern="s672", s672_side_lobe_db=-30, dish_m=dish_m)
+    assert np.diff(gains).max() < 0.1
+    assert gains.min() == 0
+
+
+def test_a_table_that_peaks_at_0_must_say_that_it_is_in_dbi(tmp_path):
+    path = tmp_path / "pattern.csv"
+    path.write_text("Theta,Gain (dB)\n0,0\n5,-20\n")
+    with pytest.raises(InputError, match="relative to the peak"):
+        read_pattern(path)
+    path.write_text("Theta,Gain (dBi)\n0,0\n180,0\n")
+    assert read_pattern(path) == ((0, 0), (180, 0))
