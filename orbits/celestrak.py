@@ -15,6 +15,8 @@ from radioloom.orbits.elements import parse_elements
 FRESH_S = 2 * 3600
 """CelesTrak renews its data every two hours."""
 PAUSE_AFTER_REFUSAL_S = 15 * 60
+_OLDEST_CONFIRMED_S = 24 * 3600
+"""A "not updated" speaks of the address's last download, which may be a colleague's and not our old copy."""
 _TIMEOUT_S = 60
 
 
@@ -44,8 +46,8 @@ def _cached(url: str, key: str, value: str) -> str:
     label = f"CelesTrak {key}={value}"
     digest = hashlib.sha256(f"{url} {key} {value.lower()}".encode()).hexdigest()[:16]
     saved = user_cache_path("radioloom") / "celestrak" / f"{digest}.csv"
-    refusal = saved.with_suffix(".refused")
-    if _age_s(saved) < FRESH_S:
+    refusal, confirmed = saved.with_suffix(".refused"), saved.with_suffix(".confirmed")
+    if saved.exists() and min(_age_s(saved), _age_s(confirmed)) < FRESH_S:
         return saved.read_text(encoding="utf-8")
     if (wait_s := PAUSE_AFTER_REFUSAL_S - _age_s(refusal)) > 0:
         earlier = refusal.read_text(encoding="utf-8")
@@ -66,8 +68,8 @@ def _cached(url: str, key: str, value: str) -> str:
             "Check the connection, or use a saved file."
         ) from None
     text = "\n".join(reply.content.decode(errors="replace").strip().splitlines()) + "\n"
-    if "GP data has not updated" in text and saved.exists():
-        saved.touch()
+    if "GP data has not updated" in text and _age_s(saved) < _OLDEST_CONFIRMED_S:
+        confirmed.touch()
         return saved.read_text(encoding="utf-8")
     try:
         _check(reply.status_code, text, label)

@@ -82,6 +82,14 @@ def test_not_updated_means_that_the_saved_copy_is_current(server, tmp_path):
     assert len(server.asked) == 2
 
 
+def test_not_updated_does_not_pass_an_old_copy_off_as_current(server, tmp_path):
+    numbers(server, "geo")
+    age_cache(tmp_path, 7 * 86400)
+    server.reply = NOT_UPDATED
+    with pytest.raises(RadioloomError, match="not from radioloom"):
+        numbers(server, "geo")
+
+
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
