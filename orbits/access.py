@@ -13,6 +13,7 @@ from radioloom.orbits.fleet import Fleet, GroundStation, batches
 from radioloom.orbits.times import after
 
 MAX_PAIR_MINUTES = 1e9
+MAX_WINDOWS = 10_000_000
 
 _STEP_S = 60.0
 """Cubic interpolation between states this far apart is within a metre of a low orbit."""
@@ -44,7 +45,7 @@ def find_windows(
     Between satellites the line must clear the WGS84 ellipsoid by `grazing_altitude_km`. From a station
     it must rise `min_elevation_deg` above the horizon. Windows and gaps shorter than the step are found too.
     """
-    if len(first) * len(second) * duration_s / 60 > MAX_PAIR_MINUTES:
+    if len(first) * len(second) * (duration_s / _STEP_S + 3) > MAX_PAIR_MINUTES:
         raise InputError(
             f"{len(first)} x {len(second)} pairs over {duration_s / 3600:g} hours is more than "
             f"{MAX_PAIR_MINUTES:.0e} pair-minutes. Select fewer satellites or fewer hours."
@@ -59,11 +60,15 @@ def find_windows(
     def tracks(fleet: Fleet | GroundStation) -> FloatArray:
         return np.ascontiguousarray(np.concatenate(fleet.fixed(times), -1).swapaxes(0, 1))
 
-    found = []
+    found, room = [], MAX_WINDOWS
     for some in batches(len(first), times.size):
         own = tracks(first.part(some))
         for others in batches(len(second), times.size):
-            rows = _windows(own, tracks(second.part(others)), rule).reshape(-1, 4)
+            rows = _windows(own, tracks(second.part(others)), rule, room).reshape(-1, 4)
+            if (room := room - len(rows)) < 0:
+                raise InputError(
+                    f"There are more than {MAX_WINDOWS:,} windows. Select fewer satellites or fewer hours."
+                )
             found.append(rows + np.array([some.start, others.start, -1, -1]))
     rows = np.concatenate(found)
     rows[:, 2:] = np.clip(rows[:, 2:] * _STEP_S, 0, duration_s)
@@ -73,12 +78,17 @@ def find_windows(
 
 
 @kernel
-def _windows(first: FloatArray, second: FloatArray, rule: FloatArray) -> FloatArray:
-    """Flat rows of (first, second, start, stop), in steps, from tracks of (satellite, node, state)."""
+def _windows(first: FloatArray, second: FloatArray, rule: FloatArray, most: int) -> FloatArray:
+    """Flat rows of (first, second, start, stop), in steps, from tracks of (satellite, node, state).
+
+    It gives up once it has more than `most` rows.
+    """
     nodes = first.shape[1]
     margins, edges = np.empty(nodes), np.empty(2 * nodes + 2)
     rows = [0.0][:0]
     for i in range(len(first)):
+        if len(rows) > 4 * most:
+            break
         for j in range(len(second)):
             a, b = first[i], second[j]
             for k in range(nodes):

@@ -87,3 +87,10 @@ def test_too_many_pairs_are_refused():
     many = walker_fleet(Walker(satellites=8000, planes=80, altitude_km=550), EPOCH)
     with pytest.raises(InputError, match="pair-minutes"):
         find_windows(many, many, EPOCH, 86400)
+
+
+def test_too_many_windows_are_refused_even_in_a_short_run(monkeypatch):
+    monkeypatch.setattr("radioloom.orbits.access.MAX_WINDOWS", 1000)
+    many = walker_fleet(Walker(altitude_km=800), EPOCH)
+    with pytest.raises(InputError, match="more than 1,000 windows"):
+        find_windows(many, many, EPOCH, 1)
