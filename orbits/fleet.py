@@ -46,10 +46,6 @@ class Fleet(ABC):
         """When each satellite that is gone by the end of the run was lost."""
         return {}
 
-    def arrivals(self) -> dict[int, datetime]:
-        """When each satellite that SGP4 cannot trace back to the start of the run appears."""
-        return {}
-
 
 class GroundStation:
     """Stands still in Earth-fixed axes, and can take a fleet's place as the receiving end."""
@@ -111,12 +107,25 @@ class Sgp4Fleet(Fleet):
         return Sgp4Fleet(self._legs[members])
 
     def decays(self) -> dict[int, datetime]:
-        lost = ((own[0].elements.number, leg.alive[1]) for own in self._legs for leg in own)
-        return {number: moment for number, moment in lost if moment != datetime.max}
+        return {number: since for number, since, until in self.outages() if until == datetime.max}
 
-    def arrivals(self) -> dict[int, datetime]:
-        found = ((leg.elements.number, leg.alive[0]) for own in self._legs for leg in own)
-        return {number: moment for number, moment in found if moment != datetime.min}
+    def outages(self) -> list[tuple[int, datetime, datetime]]:
+        """Number, start and end of each span in which SGP4 fails. A decay ends at `datetime.max`.
+
+        A satellite that has a later set was still in orbit, so its outage ends when that set takes over.
+        """
+        found: list[tuple[int, datetime, datetime]] = []
+        for number, own in zip(self.numbers, self._legs, strict=True):
+            for leg, end in zip(own, [*(leg.since for leg in own[1:]), datetime.max], strict=True):
+                first, last = leg.alive
+                for since, until in ((leg.since, min(first, end)), (last, end)):
+                    if since >= until:
+                        continue
+                    if found and found[-1][0] == number and since <= found[-1][2]:
+                        found[-1] = number, found[-1][1], until
+                    else:
+                        found.append((number, since, until))
+        return found
 
     def teme(self, times: Times) -> States:
         days, seconds = unix_days(times)

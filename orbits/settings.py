@@ -12,7 +12,6 @@ from radioloom.settings import Settings
 
 LOWEST_ORBIT_KM = 160.0
 _MAX_QUERIES = 50
-_MAX_SWEEP_SATELLITES = 5_000_000
 
 
 def _time(value: Any) -> datetime:
@@ -282,13 +281,6 @@ class Fusion(Settings):
     constellations: int = Field(180, ge=1, le=10_000)
     """The sweep's inclinations divide 0 to 90 degrees into this many steps, 90 left out."""
 
-    def check_size(self, walker: Walker) -> None:
-        if self.samples == "sweep" and self.constellations * walker.satellites > _MAX_SWEEP_SATELLITES:
-            raise ValueError(
-                f"a sweep of {self.constellations} x {walker.satellites} satellites is over the limit of "
-                f"{_MAX_SWEEP_SATELLITES:,}; lower spectrum.fusion.constellations"
-            )
-
 
 class SpectrumSettings(Settings):
     """The grid and the physics, shared by all scenarios."""
@@ -320,6 +312,9 @@ class SpectrumSettings(Settings):
         if self.grids:
             return tuple(dict.fromkeys(self.grids))
         return ("power_dbw", "fused_power_dbw") if self.altitude_km >= LOWEST_ORBIT_KM else ("power_dbw",)
+
+    def uses_sweep(self) -> bool:
+        return self.fusion.samples == "sweep" and any(name.startswith("fused_") for name in self.grid_names())
 
     def placed(self, walker: Walker) -> Walker:
         """The constellation with its altitude filled in."""

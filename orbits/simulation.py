@@ -53,8 +53,7 @@ class Simulation:
             Receivers.of_map(settings).with_losses(self.loss_knots_db),
         )
         fused_names = [name for name in names if name.startswith("fused_")]
-        swept = fused_names and settings.fusion.samples == "sweep"
-        sweep = Sweep(self.walker, settings.fusion.constellations) if swept else None
+        sweep = Sweep(self.walker, settings.fusion.constellations) if settings.uses_sweep() else None
         emitters_km, observers_km = (
             fleet.fixed(times).position_km for fleet in (self.emitters, self.observers)
         )

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from radioloom.arrays import FloatArray
-from radioloom.pipeline.store import Field
+from radioloom.pipeline.store import Field, described
 from radioloom.scenes.beams.antenna import Antenna
 
 _CHUNK_BYTES = 2**22
@@ -28,10 +27,6 @@ class SceneFacts:
     attribution: str
     sha256: str
     transmitters: int
-
-
-def described(dims: str, values: Any, units: str, long_name: str) -> xr.Variable:
-    return xr.Variable(dims.split(), np.asarray(values), {"units": units, "long_name": long_name})
 
 
 def beam_fields(scenes: int, transmitters: int, beams: int, cells: int) -> dict[str, Field]:

@@ -132,7 +132,11 @@ class Catalogue:
         return cls(sets, (), hashlib.sha256(text.encode()).hexdigest(), credit)
 
     def newest_epoch(self) -> datetime:
-        return max([one.epoch for one in self.sets] + [orbit.epoch for orbit in self.orbits])
+        """Real catalogues hold a few sets dated days ahead, which would make all the others stale."""
+        members: list[ElementSet | KeplerianOrbit] = [*self.sets, *self.orbits]
+        newest = {one.number: one.epoch for one in sorted(members, key=lambda one: one.epoch)}
+        epochs = sorted(newest.values())
+        return max(epoch for epoch in epochs if epoch <= epochs[len(epochs) // 2] + timedelta(days=1))
 
     def fleet(self, start: datetime, stop: datetime, max_age_days: float) -> Fleet:
         """The satellites for a run. Those that miss part of it are reported on standard error."""
@@ -140,12 +144,12 @@ class Catalogue:
             return KeplerFleet.from_orbits(self.orbits)
         fleet = Sgp4Fleet.for_run(self.sets, start, stop, max_age_days)
         names = dict(zip(fleet.numbers, fleet.names, strict=True))
-        for what, moments in (
-            ("decays, and stays gone from", fleet.decays()),
-            ("has no orbit until", fleet.arrivals()),
-        ):
-            for number, moment in moments.items():
-                print(f"{names[number]} ({number}) {what} {moment:%Y-%m-%d %H:%M} UTC.", file=sys.stderr)
+        for number, since, until in fleet.outages():
+            if until == datetime.max:
+                what = f"decays, and stays gone from {since:%Y-%m-%d %H:%M}"
+            else:
+                what = f"has no orbit from {since:%Y-%m-%d %H:%M} until {until:%Y-%m-%d %H:%M}"
+            print(f"{names[number]} ({number}) {what} UTC.", file=sys.stderr)
         return fleet
 
 

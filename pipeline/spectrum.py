@@ -20,12 +20,13 @@ from radioloom.orbits.walker import walker_fleet
 from radioloom.pipeline.design import scenario_walker
 from radioloom.pipeline.elements import load_fleets
 from radioloom.pipeline.outputs import file_sha256
-from radioloom.pipeline.store import Draft, Field, create_store, pack_db
+from radioloom.pipeline.store import Draft, Field, create_store, described, pack_db
 from radioloom.pipeline.workers import Workers
 from radioloom.seeds import derive_seed
 
 _SHARD_CELLS = 1 << 24
 _MAX_SHARD_FRAMES = 64
+_MAX_SWEEP_SATELLITES = 5_000_000
 # Below this many emitter-receiver pairs, one process is done before others would have started.
 _LINKS_WORTH_WORKERS = 1e9
 
@@ -58,10 +59,11 @@ def plan_simulation(
     start, fleets, catalogues = load_fleets(scenario, span_s)
     payloads = Payloads.of(fleets["emitters"].numbers, scenario, settings)
     walker = scenario_walker(scenario, settings, fleets["emitters"], start, seed)
-    try:
-        settings.fusion.check_size(walker)
-    except ValueError as error:
-        raise InputError(f"{error}.") from None
+    if settings.uses_sweep() and settings.fusion.constellations * walker.satellites > _MAX_SWEEP_SATELLITES:
+        raise InputError(
+            f"A sweep of {settings.fusion.constellations} x {walker.satellites} satellites is over the "
+            f"limit of {_MAX_SWEEP_SATELLITES:,}. Lower spectrum.fusion.constellations."
+        )
     losses = None
     if settings.altitude_km == 0 and settings.ground.itu_losses:
         from radioloom.orbits.atmosphere import loss_knots_db
@@ -102,11 +104,10 @@ def _tables(simulation: Simulation) -> xr.Dataset:
     lat_deg, lon_deg = cell_centres_deg(settings.rows, settings.columns)
     frames = np.arange(scenario.frames, dtype=np.int32)
 
-    def table(dim: str, values: Any, units: str, long_name: str, **more: str) -> xr.Variable:
-        return xr.Variable(dim, np.asarray(values), {"units": units, "long_name": long_name, **more})
-
     def per_antenna(key: str, units: str, long_name: str) -> xr.Variable:
-        return table("emitter", [getattr(antenna, key) for antenna in payloads.antennas], units, long_name)
+        return described(
+            "emitter", [getattr(antenna, key) for antenna in payloads.antennas], units, long_name
+        )
 
     time = xr.Variable(
         "time",
@@ -117,28 +118,30 @@ def _tables(simulation: Simulation) -> xr.Dataset:
     episode = frames // scenario.episodes.frames if scenario.episodes else 0 * frames
     return xr.Dataset(
         {
-            "episode": table("time", episode, "1", "episode that the frame belongs to"),
-            "emitter_name": table("emitter", simulation.emitters.names, "1", "name of the emitter"),
+            "episode": described("time", episode, "1", "episode that the frame belongs to"),
+            "emitter_name": described("emitter", simulation.emitters.names, "1", "name of the emitter"),
             "emitter_pattern": per_antenna("pattern", "1", "antenna pattern"),
             "emitter_dish_m": per_antenna("dish_m", "m", "dish diameter"),
             "emitter_efficiency": per_antenna("efficiency", "1", "aperture efficiency"),
             "emitter_peak_gain_dbi": per_antenna("peak_gain_dbi", "dBi", "peak antenna gain"),
             "emitter_back_lobe_dbi": per_antenna("back_lobe_dbi", "dBi", "antenna gain behind the dish"),
             "emitter_frequency_hz": per_antenna("frequency_hz", "Hz", "carrier frequency"),
-            "emitter_bandwidth_hz": table("emitter", payloads.bandwidth_hz, "Hz", "signal bandwidth"),
-            "emitter_band_share": table(
+            "emitter_bandwidth_hz": described("emitter", payloads.bandwidth_hz, "Hz", "signal bandwidth"),
+            "emitter_band_share": described(
                 "emitter", payloads.band_share, "1", "share of the power in the band"
             ),
-            "emitter_feeder_loss_db": table("emitter", payloads.feeder_loss_db, "dB", "feeder loss"),
-            "observer_name": table("observer", simulation.observers.names, "1", "name of the observer"),
+            "emitter_feeder_loss_db": described("emitter", payloads.feeder_loss_db, "dB", "feeder loss"),
+            "observer_name": described("observer", simulation.observers.names, "1", "name of the observer"),
         },
         {
             "time": time,
-            "lat": table("lat", lat_deg, "degrees_north", "geodetic latitude", standard_name="latitude"),
-            "lon": table("lon", lon_deg, "degrees_east", "longitude", standard_name="longitude"),
-            "emitter": table("emitter", simulation.emitters.numbers, "1", "catalogue number"),
-            "observer": table("observer", simulation.observers.numbers, "1", "catalogue or Walker number"),
-            "xyz": table("xyz", ["x", "y", "z"], "1", "Earth-fixed axis"),
+            "lat": described("lat", lat_deg, "degrees_north", "geodetic latitude", standard_name="latitude"),
+            "lon": described("lon", lon_deg, "degrees_east", "longitude", standard_name="longitude"),
+            "emitter": described("emitter", simulation.emitters.numbers, "1", "catalogue number"),
+            "observer": described(
+                "observer", simulation.observers.numbers, "1", "catalogue or Walker number"
+            ),
+            "xyz": described("xyz", ["x", "y", "z"], "1", "Earth-fixed axis"),
         },
         {
             "Conventions": "CF-1.8",
@@ -224,11 +227,8 @@ def build_spectrum(
         errors_db = np.concatenate(workers.run(_write_shard, shards, "Spectrum grids"))
         if errors_db.size:
             overall_db = float(np.sqrt(np.mean(errors_db**2)))
-            about = {"units": "dB", "long_name": "RMS difference of fused from exact power, over all cells"}
-            draft.add(
-                xr.Dataset(
-                    {"fusion_rmse_db": ("time", errors_db, about)}, attrs={"fusion_rmse_db": overall_db}
-                )
-            )
+            about = "RMS difference of fused from exact power, over all cells"
+            each = {"fusion_rmse_db": described("time", errors_db, "dB", about)}
+            draft.add(xr.Dataset(each, attrs={"fusion_rmse_db": overall_db}))
             summary += f"; fusion is {overall_db:.2f} dB RMS from the exact field"
     return summary

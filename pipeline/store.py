@@ -45,6 +45,11 @@ class Field:
     """Compress high and low bytes apart. That suits smooth fields, but not those that are mostly constant."""
 
 
+def described(dims: str, values: Any, units: str, long_name: str, **more: str) -> xr.Variable:
+    """A small variable with the attributes that every variable has. `dims` are separated by spaces."""
+    return xr.Variable(dims.split(), np.asarray(values), {"units": units, "long_name": long_name, **more})
+
+
 @kernel
 def _pack(values_db: FloatArray, packed: NDArray[np.int16]) -> None:
     for i in range(values_db.size):

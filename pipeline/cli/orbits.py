@@ -1,6 +1,7 @@
 """The commands for satellites: elements, spectrum, access, link, design and ephemeris."""
 
 import math
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -41,7 +42,7 @@ ScenarioName = Annotated[
     ),
 ]
 Start = Annotated[
-    str | None, typer.Option(metavar="TIME", help="UTC. By default the newest epoch in the file.")
+    str | None, typer.Option(metavar="TIME", help="UTC. By default the emitters' newest epoch.")
 ]
 MaxAge = Annotated[float | None, typer.Option(help="Refuse elements further than this from the run (30).")]
 Selection = Annotated[str | None, typer.Option(metavar="NUMBER,...", help="Only these catalogue numbers.")]
@@ -84,7 +85,12 @@ def _load(
                     raise InputError(
                         f"There are no {role} to select {numbers} from: name a file of elements."
                     )
-                keys = scenario.sources()[role].model_dump() | {"select": numbers.replace(",", " ").split()}
+                if not re.fullmatch(r"[\s,;]*\d[\d\s,;]*", numbers):
+                    raise InputError(
+                        f"Select by catalogue number, such as 25544,48274, and not {numbers!r}. "
+                        f"A scenario's {role} can also have a name_prefix."
+                    )
+                keys = scenario.sources()[role].model_dump() | {"select": re.findall(r"\d+", numbers)}
                 scenario = scenario.model_copy(update={role: Source.model_validate(keys)})
     except ValidationError as error:
         raise InputError(describe_invalid(error)) from None
@@ -190,7 +196,14 @@ def access(
 
     Example: radioloom access samples/paper_targets.csv --station 60.17,24.94 --min-elevation-deg 10
     """
-    place, flags = _station(station, to, to_select), {"start": start, "max_age_days": max_age_days}
+    from radioloom.errors import InputError
+
+    if station and grazing_altitude_km:
+        raise InputError("--grazing-altitude-km applies between satellites. Use --min-elevation-deg.")
+    if min_elevation_deg and not station:
+        raise InputError("--min-elevation-deg applies at a --station. Use --grazing-altitude-km.")
+    place = _station(station, to, to_select)
+    flags = {"start": start, "frames": 1, "max_age_days": max_age_days}
     loaded, chosen = _load(params, assignments, scenario, (emitters, to), (select, to_select), **flags)
     from radioloom.pipeline.links import access_report
 

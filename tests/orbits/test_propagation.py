@@ -134,9 +134,24 @@ def test_a_decayed_satellite_stays_gone():
         assert np.array_equal(flying[:, 1], times[first:] < np.datetime64(moment))
 
 
+def test_a_satellite_with_a_later_set_has_an_outage_and_no_decay():
+    fleet = Sgp4Fleet.for_run(
+        [FALLING, HEALTHY._replace(number=2, epoch=EPOCH + 20 * DAY)], EPOCH, EPOCH + 20 * DAY
+    )
+    [(_, since, until)] = fleet.outages()
+    assert until == EPOCH + 10 * DAY
+    assert not fleet.decays()
+    times = after(EPOCH, np.arange(480) * 3600)
+    gone = np.isnan(fleet.teme(times).position_km[:, 0, 0])
+    assert gone.any()
+    assert gone.tolist() == [since <= moment < until for moment in times.tolist()]
+
+
 def test_an_orbit_that_cannot_be_traced_back_starts_late():
     fleet = Sgp4Fleet.for_run([FALLING._replace(bstar=-0.02)], EPOCH - 29 * DAY, EPOCH)
-    assert EPOCH - 3 * DAY < fleet.arrivals()[2] < EPOCH - 2 * DAY
+    [(_, since, until)] = fleet.outages()
+    assert since == EPOCH - 29 * DAY
+    assert EPOCH - 3 * DAY < until < EPOCH - 2 * DAY
     flying = np.isfinite(fleet.teme(after(EPOCH, -86400 * np.arange(30))).position_km[:, 0, 0])
     assert flying.tolist() == [True] * 3 + [False] * 27
 

@@ -320,7 +320,7 @@ def test_elements_never_replaces_other_files(radioloom, targets, tmp_path):
         (("--start", "2026-01-01"), "more than 30 days"),
         (("--start", "01/02/2025"), "year first"),
         (("--select", "37836,99"), "has no satellite 99"),
-        (("--select", "ANIK"), "select"),
+        (("--select", "ANIK"), "Select by catalogue number"),
         (("--frames", "0"), "frames"),
         (("--scenario", "absent"), "no entry 'absent'"),
         (("--observers", "absent.tle"), "No such file"),
@@ -349,3 +349,15 @@ def test_bad_input_names_its_cause_and_writes_nothing(radioloom, targets, tmp_pa
 def test_bad_settings_are_refused(assignment, message):
     with pytest.raises(InputError, match=message):
         load_params(None, [assignment])
+
+
+def test_a_set_dated_ahead_of_the_rest_does_not_move_the_start(build, tmp_path):
+    days = ((1, "04-01"), (1, "05-22"), (2, "04-25"), (3, "05-22T09:00"), (4, "05-21"), (5, "05-28"))
+    path = tmp_path / "mixed.csv"
+    path.write_text("\n".join([HEADER, *(f"{n},S,2025-{day},2,0,55,0,0,0,0" for n, day in days)]))
+    assert build(path, "--frames", 1, *TINY).time[0] == np.datetime64("2025-05-22T09:00")
+
+
+def test_the_sweeps_limit_spares_a_run_that_has_no_sweep(build, targets):
+    keys = *TINY[:2], ".walker=55:30000/100/1", "spectrum.grids=[power_dbw]"
+    assert build(targets, "--frames", 1, *keys).sizes["observer"] == 30_000
