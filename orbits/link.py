@@ -1,4 +1,4 @@
-"""Link budgets over time, under the same rules as the spectrum grids."""
+"""Link budgets over time, under the rules of the spectrum grids but with no minimum range."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from scipy.special import erfc
 
 from radioloom.arrays import FloatArray
 from radioloom.errors import InputError
-from radioloom.orbits.antennas import LIGHT_SPEED_M_S, receive_gain_dbi, receive_pattern
+from radioloom.orbits.antennas import LEAST_AMPLITUDE, LIGHT_SPEED_M_S, receive_gain_dbi, receive_pattern
 from radioloom.orbits.atmosphere import station_loss_db
 from radioloom.orbits.earth import EQUATORIAL_RADIUS_KM, States, east_and_north, unit
 from radioloom.orbits.emitters import Payloads
@@ -64,7 +64,7 @@ def link_budget(
     rows = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     order = np.lexsort((rows["instant"], rows["receiver"], rows["emitter"]))
     rows = {key: column[order] for key, column in rows.items()}
-    which, range_km = rows["emitter"], np.maximum(rows["range_km"], settings.min_range_km)
+    which, range_km = rows["emitter"], rows["range_km"]
     frequency_hz = np.array([antenna.frequency_hz for antenna in payloads.antennas])[which]
     atmosphere_db = np.zeros(which.size)
     if isinstance(receivers, GroundStation) and settings.ground.itu_losses:
@@ -123,7 +123,7 @@ def _one_emitter(
     settings: SpectrumSettings,
 ) -> Columns:
     toward_km = source.position_km[:, None] - listening.position_km
-    # NaN drops a satellite that is paired with itself, as it drops one that has decayed.
+    # NaN drops two satellites at one place, such as docked ones, as it drops one that has decayed.
     range_km = np.sqrt(np.vecdot(toward_km, toward_km))
     range_km[range_km == 0] = np.nan
     if station:
@@ -139,6 +139,7 @@ def _one_emitter(
     east, north, rise = (np.vecdot(direction, axis) for axis in (*east_and_north(up), up))
     chord = np.linalg.norm(direction + payloads.boresights(source.position_km[instant], index), axis=-1)
     off_axis_rad = 2 * np.arcsin(np.minimum(chord / 2, 1))
+    amplitude = np.maximum(np.abs(payloads.antennas[index].amplitude(off_axis_rad)), LEAST_AMPLITUDE)
     pattern_db = _decibels(receive_pattern(settings.receiver, east, north, rise))
     return {
         "emitter": np.full(instant.size, index),
@@ -151,6 +152,6 @@ def _one_emitter(
         "azimuth_deg": np.degrees(np.arctan2(east, north)) % 360,
         "elevation_deg": np.degrees(np.arctan2(rise, np.hypot(east, north))),
         "off_axis_deg": np.degrees(off_axis_rad),
-        "transmit_gain_dbi": _decibels(payloads.antennas[index].amplitude(off_axis_rad) ** 2),
+        "transmit_gain_dbi": _decibels(amplitude**2),
         "receive_gain_dbi": receive_gain_dbi(settings.receiver) + pattern_db,
     }

@@ -1,5 +1,6 @@
 """The `ephemeris` command: one STK .e file per satellite."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,14 +18,17 @@ from radioloom.pipeline.outputs import staged_folder
 
 _STK_FRAMES = {"icrf": "ICRF", "fixed": "Fixed", "teme": "TEMEOfDate"}
 _MAX_POINTS = 1e8
+_SHORTEST_STEP_S = 0.001
 
 
-def _is_ours(folder: Path) -> bool:
+def _is_ours(names: set[str], folder: Path) -> bool:
+    """Other satellites' files would be lost with the folder, or be stale beside the new ones."""
+
     def written_here(path: Path) -> bool:
         with path.open(encoding="utf-8", errors="replace") as file:
             return file.read(len(OPENING)) == OPENING
 
-    return all(path.suffix == ".e" and path.is_file() and written_here(path) for path in folder.iterdir())
+    return all(path.name in names and path.is_file() and written_here(path) for path in folder.iterdir())
 
 
 def export_ephemerides(
@@ -39,8 +43,10 @@ def export_ephemerides(
 ) -> int:
     """Write NUMBER.e for each emitter, or each observer, up to its decay. Returns how many were written."""
     seconds = run_seconds(hours, scenario.step_s)
+    if hours * 3600 - seconds[-1] >= _SHORTEST_STEP_S:
+        seconds = np.append(seconds, hours * 3600)
     if seconds.size < 2:
-        raise InputError(f"An ephemeris needs two points, and {hours:g} hours is less than one step.")
+        raise InputError("An ephemeris needs two points: raise --hours.")
     if observers:
         start, _, fleet = both_ends(scenario, settings, None, seconds[-1], seed)
         assert isinstance(fleet, Fleet)
@@ -52,7 +58,9 @@ def export_ephemerides(
             f"{len(fleet)} satellites x {seconds.size} points is more than {_MAX_POINTS:.0e} points."
         )
     times, written = after(start, seconds), 0
-    with staged_folder(output, "ephemerides from radioloom", _is_ours) as work:
+    names = {f"{number}.e" for number in fleet.numbers}
+    kind = "radioloom's ephemerides of these satellites"
+    with staged_folder(output, kind, partial(_is_ours, names)) as work:
         for some in batches(len(fleet), times.size):
             part = fleet.part(some)
             states = part.teme(times)

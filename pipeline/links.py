@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from radioloom.arrays import FloatArray
+from radioloom.arrays import BoolArray, FloatArray, IntArray
 from radioloom.errors import InputError
-from radioloom.orbits.fleet import Fleet, GroundStation
+from radioloom.orbits.fleet import Fleet, GroundStation, Sgp4Fleet
 from radioloom.orbits.settings import Scenario, SpectrumSettings, Station
 from radioloom.orbits.times import after
 from radioloom.orbits.walker import walker_fleet
 from radioloom.pipeline.design import scenario_walker
 from radioloom.pipeline.elements import load_fleets
-from radioloom.pipeline.orbit_tables import make_table, refuse_foreign_file, report, satellite_columns
+from radioloom.pipeline.orbit_tables import check_csv_output, make_table, report, satellite_columns
 
 _LINK_SHOWN = (
     *("time_utc", "emitter", "receiver", "range_km", "eirp_dbw", "doppler_hz", "received_power_dbw"),
@@ -45,6 +45,14 @@ def both_ends(
     return start, emitters, observers
 
 
+def _distinct(first: Fleet, ones: IntArray, second: Fleet | GroundStation, others: IntArray) -> BoolArray:
+    """Which pairs of indices are two satellites. Only catalogue numbers mean the same on both sides."""
+    if not (isinstance(first, Sgp4Fleet) and isinstance(second, Sgp4Fleet)):
+        return np.ones(ones.size, bool)
+    differ: BoolArray = np.array(first.numbers)[ones] != np.array(second.numbers)[others]
+    return differ
+
+
 def access_report(
     scenario: Scenario,
     settings: SpectrumSettings,
@@ -58,17 +66,10 @@ def access_report(
     """`limits` are the options of `find_windows`."""
     from radioloom.orbits.access import find_windows
 
-    refuse_foreign_file(output, '"from","from_name",')
+    check_csv_output(output, '"from","from_name",')
     start, first, second = both_ends(scenario, settings, station, hours * 3600, seed)
     windows = find_windows(first, second, start, hours * 3600, **limits)
-    keep = np.ones(windows.first.size, bool)
-    if (
-        scenario.observers
-        and scenario.emitters
-        and not (station or scenario.observers.orbits or scenario.emitters.orbits)
-    ):
-        # With a catalogue on both sides, each satellite would be paired with itself.
-        keep = np.array(first.numbers)[windows.first] != np.array(second.numbers)[windows.second]
+    keep = _distinct(first, windows.first, second, windows.second)
     table = make_table(
         satellite_columns("from", first.numbers, first.names, windows.first[keep])
         | satellite_columns("to", second.numbers, second.names, windows.second[keep])
@@ -95,13 +96,15 @@ def link_report(
     from radioloom.orbits.emitters import Payloads
     from radioloom.orbits.link import link_budget
 
-    refuse_foreign_file(output, '"time_utc","emitter",')
+    check_csv_output(output, '"time_utc","emitter",')
     seconds = run_seconds(hours, scenario.step_s)
     start, emitters, receivers = both_ends(scenario, settings, station, seconds[-1], seed)
     times = after(start, seconds)
     rows = link_budget(
         emitters, Payloads.of(emitters.numbers, scenario, settings), receivers, times, settings
     )
+    if not (keep := _distinct(emitters, rows["emitter"], receivers, rows["receiver"])).all():
+        rows = {name: column[keep] for name, column in rows.items()}
     table = make_table(
         {"time_utc": times[rows.pop("instant")]}
         | satellite_columns("emitter", emitters.numbers, emitters.names, rows.pop("emitter"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyarrow import csv
+from pyarrow import compute, csv
 
 from radioloom.arrays import IntArray
 from radioloom.errors import InputError
@@ -18,16 +18,24 @@ SHOWN_ROWS = 40
 # The last part of a column's name is its unit, which decides how many decimals mean something.
 _DECIMALS = {"km": 4, "km_s": 7, "s": 3, "hz": 3, "deg": 5}
 _DECIBEL_DECIMALS = 4
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".tsv", ".json", ".parquet", ".gz", ".zip")
 
 
 def refuse_foreign_file(path: Path | None, opening: str) -> None:
     """An existing output is replaced only if it starts as ours do."""
-    if path and path.exists():
-        with path.open("rb") as file:
-            if file.read(len(opening)) not in (b"", opening.encode()):
-                raise InputError(
-                    f"{path} is not an earlier output of this command. Choose another, or move it."
-                )
+    if not (path and path.exists()):
+        return
+    if not path.is_file():
+        raise InputError(f"{path} is a folder, a pipe or a device. Name a file.")
+    with path.open("rb") as file:
+        if file.read(len(opening)) not in (b"", opening.encode()):
+            raise InputError(f"{path} is not an earlier output of this command. Choose another, or move it.")
+
+
+def check_csv_output(path: Path | None, opening: str) -> None:
+    if path and path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"{path}: the table is written as CSV. Name it {path.with_suffix('.csv')}.")
+    refuse_foreign_file(path, opening)
 
 
 def satellite_columns(
@@ -48,11 +56,20 @@ def make_table(columns: Mapping[str, NDArray[Any]]) -> pa.Table:
     return pa.table({name: rounded(name, values) for name, values in columns.items()})
 
 
+def _for_spreadsheets(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Excel shows a time with decimals as minutes and seconds alone, and takes -inf for a formula."""
+    if pa.types.is_timestamp(column.type):
+        return compute.replace_substring(column.cast(pa.string()), " ", "T")
+    if pa.types.is_floating(column.type) and not compute.all(finite := compute.is_finite(column)).as_py():
+        return compute.if_else(finite, column, None)
+    return column
+
+
 def report(table: pa.Table, shown: Sequence[str], output: Path | None, what: str) -> str:
     """Write all of the table if asked, and return its first rows as text."""
     if output:
         with staged_file(output) as work:
-            csv.write_csv(table, work)
+            csv.write_csv(pa.table(list(map(_for_spreadsheets, table.columns)), table.column_names), work)
     summary = f"{table.num_rows:,} {what}"
     if output:
         summary += f", written to {output}"

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import re
 
 import numpy as np
@@ -148,6 +149,41 @@ def test_a_catalogue_against_itself_leaves_out_self_pairs_and_formulas(radioloom
         assert set(rows[f"{second}_name"]) == {"'=1+1", "EUTELSAT 70B"}
 
 
+def test_a_close_neighbour_gets_its_true_loss_and_other_elements_of_the_emitter_no_row(
+    radioloom, targets, tmp_path
+):
+    itself = pd.read_csv(targets).head(1)
+    itself["MEAN_ANOMALY"] += 0.001
+    pd.concat([itself, itself.assign(NORAD_CAT_ID=9)]).to_csv(tmp_path / "near.csv")
+    ends = targets, "--select", 37836, "--to", tmp_path / "near.csv"
+    radioloom("link", *ends, "--hours", 0, "-o", tmp_path / "l.csv")
+    [row] = pd.read_csv(tmp_path / "l.csv").itertuples()
+    assert row.receiver == 9
+    assert row.range_km == pytest.approx(42164 * math.radians(0.001), rel=0.01)
+    assert row.free_space_loss_db == pytest.approx(92.448 + 20 * math.log10(row.range_km * 14.5), abs=0.01)
+
+
+def test_a_spreadsheet_gets_whole_times_and_no_infinity(radioloom, targets, tmp_path):
+    own = (
+        "scenarios.default.transmitters={37836: {pattern: gaussian, dish_m: 30}, 39020: {frequency_hz: 12e9}}"
+    )
+    radioloom("link", targets, "--hours", 0, "--set", own, "-o", tmp_path / "l.csv")
+    rows = pd.read_csv(tmp_path / "l.csv")
+    assert "inf" not in (tmp_path / "l.csv").read_text()
+    assert set(rows.time_utc) == {"2025-05-22T04:00:00.000000"}
+    assert rows.eirp_dbw.min() == 30 - 240
+    assert rows.received_power_dbw.isna().tolist() == (rows.emitter == 39020).tolist()
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes here")
+def test_a_table_is_not_written_over_a_pipe_or_under_another_formats_name(radioloom, targets, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, message in (("pipe", "Name a file"), ("a.xlsx", "a.csv")):
+        assert message in radioloom("access", targets, "-o", tmp_path / name, check=False).stderr
+    assert (tmp_path / "pipe").is_fifo()
+    assert not (tmp_path / "a.xlsx").exists()
+
+
 @pytest.mark.parametrize("command", ["access", "link"])
 def test_nothing_in_view_gives_an_empty_table(radioloom, targets, tmp_path, command):
     for _ in range(2):
@@ -170,6 +206,8 @@ def test_other_files_are_never_replaced(radioloom, targets, tmp_path, command):
         (("access", "--station", "95,0"), "lat_deg"),
         (("access", "--station", "Helsinki"), "LAT,LON"),
         (("link", "--station", "1,2", "--to", "x"), "not both"),
+        (("access", "--min-elevation-deg", 10), "applies at a --station"),
+        (("access", "--station", "1,2", "--grazing-altitude-km", 10), "applies between satellites"),
         (("link", "--hours", 400), "Select fewer"),
         (("link", "--step-s", 0.001), "instants"),
     ],
@@ -234,3 +272,12 @@ def test_ephemerides_have_the_keywords_of_stks_own_files(radioloom, targets, tmp
     assert keywords(tmp_path / "e" / "1.e") == keywords(
         shared_data / "orbits" / "truth" / "stk" / "stk_02674_pv.e"
     )
+
+
+def test_an_ephemeris_reaches_the_end_and_loses_no_other_satellite(radioloom, targets, tmp_path):
+    export = "ephemeris", targets, "--hours", 1, "--step-s", 420, "-o", tmp_path / "e", "--select"
+    radioloom(*export, 37836)
+    radioloom(*export, "37836,39020")
+    assert "these satellites" in radioloom(*export, 39020, check=False).stderr
+    points = (tmp_path / "e" / "37836.e").read_text().splitlines()[-4:-2]
+    assert [float(point.split()[0]) for point in points] == [3360, 3600]
