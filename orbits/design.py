@@ -127,7 +127,7 @@ class _Search:
 def smallest_walker(base: Walker, emitters: Fleet, start: datetime, design: Design, seed: int) -> Winner:
     """Search size, planes, phasing and inclination; `base` gives the altitude, pattern, node and propagator.
 
-    The paper's surrogate search finds a small constellation but can miss the smallest, so screening follows.
+    The paper's surrogate search gives an upper bound, seldom the smallest. The screening finds that.
     """
     rng = rng_for(seed, "design")
     coverage = Coverage(base, emitters, start, design, rng)

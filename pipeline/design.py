@@ -41,6 +41,9 @@ def design_constellation(
         f"Confirmed by full simulation: each of {len(fleets['emitters'])} emitters is in at least "
         f"{winner.fewest_in_view} cones of {design.cone_half_angle_deg:g} degrees, "
         f"every {design.step_s:g} s for {design.hours:g} hours from {start:%Y-%m-%d %H:%M:%S} UTC.\n"
-        f"The search took {winner.simulations} full simulations and screening worth "
-        f"{winner.screening_simulations:.0f} more; exhaustive search takes {winner.exhaustive_simulations:,}."
+        f"The surrogate search's best size was {winner.surrogate_satellites or 'none'}; "
+        "screening each smaller candidate up to its first gap settled the size.\n"
+        f"That took {winner.simulations} full simulations and screening worth "
+        f"{winner.screening_simulations:.0f} more; simulating every candidate by rising size takes at least "
+        f"{winner.exhaustive_simulations:,}."
     )

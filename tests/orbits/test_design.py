@@ -63,6 +63,8 @@ def test_the_same_size_as_exhaustive_search_with_a_fifth_of_the_simulations(
         winner = smallest_walker(base, emitters, START, design, seed)
         cost = winner.simulations + winner.screening_simulations
         print(f"\nsize {size}: {simulations} against {cost:.1f} simulations")
+        print(f"the surrogate alone: size {winner.surrogate_satellites} in {winner.simulations}")
+        assert winner.surrogate_satellites >= size
         assert winner.walker.satellites == size
         assert winner.fewest_in_view >= in_view
         assert winner.exhaustive_simulations <= simulations
