@@ -20,8 +20,9 @@ _INCIDENCE_STEPS = 2048
 _ROOF_SKIN_M = 0.003
 _MAX_RAY_WIDTH_M = 2.0
 _MIN_RAYS = 512
-_PATTERN_BYTES = 128e6
 _MAX_PATTERN_BYTES = 1.4e9
+_PATTERN_STEPS = ((32, 128e6), (16, _MAX_PATTERN_BYTES), (8, _MAX_PATTERN_BYTES))
+"""Steps to a lobe, finest first, and the largest table that each may make."""
 
 
 class FanEngine:
@@ -88,13 +89,13 @@ def _pattern_table(antenna: Antenna, upward: bool) -> tuple[FloatArray, float]:
     """`Radio.pattern` from straight down to the horizon or to straight up, and its tangent step."""
     aperture_wavelengths = max(np.ptp(antenna.positions_wavelengths, axis=0).max(), 3.5)
     shape = (len(antenna.slants_deg), 2, _padded(antenna.beams))
-    for steps_per_lobe in (32, 16):
+    for steps_per_lobe, limit_bytes in _PATTERN_STEPS:
         step_rad = 1 / (steps_per_lobe * aperture_wavelengths)
         rows, columns = math.ceil(2 * np.pi / step_rad), math.ceil(2 * (1 + upward) / step_rad) + 1
         size_bytes = 4 * rows * columns * math.prod(shape)
-        if size_bytes <= _PATTERN_BYTES:
+        if size_bytes <= limit_bytes:
             break
-    if size_bytes > _MAX_PATTERN_BYTES:
+    else:
         raise InputError(
             f"`fan` would need {size_bytes / 1e9:.1f} GB for the patterns of {antenna.beams} beams of this "
             f"array, over its limit of {_MAX_PATTERN_BYTES / 1e9} GB. Use fewer beams, or `engine: sionna`."
@@ -121,7 +122,8 @@ def _sampling(
     It also falls for paths that are longer than the scene is wide, which are costly to follow and seldom
     arrive. The rays that remain carry the others' weight, so neither step adds a bias.
     """
-    width = max(cells, 128)
+    # A small map of fine cells is still lit from across the whole scene.
+    width = max(cells, 128, half_size)
     rays = math.ceil(2 * np.pi * width * settings.rays_per_cell / 64) * 64
     near = width / 4 / 2.0 ** np.arange(np.clip(int(math.log2(rays / _MIN_RAYS)), 0, 6))
     span = max(2 * half_size, width)

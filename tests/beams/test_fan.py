@@ -31,10 +31,9 @@ def friis(*offsets_m):
     return (WAVELENGTH_M / (4 * np.pi)) ** 2 / sum(offset**2 for offset in offsets_m)
 
 
-def dirichlet(sine, beam):
-    return (
-        np.abs(np.exp(1j * np.pi * np.arange(8) * (sine - (beam / 4 - 1))[..., None]).sum(axis=-1)) ** 2 / 8
-    )
+def dirichlet(sine, beam, elements=8):
+    phase = np.pi / 2 * (sine - (2 * beam / elements - 1)) + 1e-12
+    return (np.sin(elements * phase) / np.sin(phase)) ** 2 / elements
 
 
 @pytest.mark.parametrize("mast_m", [0.5, 1.5, 10, 60])
@@ -53,6 +52,22 @@ def test_free_space_on_any_grid(cells, cell_size_m, place):
     engine = FanEngine(scene, settings, build_antenna(settings.array, settings.codebook))
     ours = 10 * np.log10(engine.trace(np.array([x_m, y_m, 31.5]), 0.0)[..., 0])
     assert np.abs(ours - cell_means_db(scene, lambda x, y: friis(x - x_m, y - y_m, 30))).max() < 0.15
+
+
+def test_a_small_fine_map_far_from_the_mast(rig):
+    scene = replace(FIELD, cell_size_m=0.1)
+    ours = rig(scene, max_depth=0, array={"columns": 1}).fan((120, -90, 10))[0]
+    assert np.abs(ours - cell_means_db(scene, lambda x, y: friis(x - 120, y + 90, 8.5))).max() < 0.05
+
+
+def test_the_widest_array_with_all_of_its_beams(rig):
+    def gain_at(x, y):
+        return friis(x, y, 8.5) * dirichlet(y / np.sqrt(x**2 + y**2 + 8.5**2), 40, 64)
+
+    ours = rig(FIELD, max_depth=0, array={"columns": 64}).fan((0, 0, 10), yaw_deg=0)[40]
+    exact = cell_means_db(FIELD, gain_at)
+    assert np.median(np.abs(ours - exact)) < 0.25
+    assert np.median(np.abs(ours - exact)[exact > -75]) < 0.1
 
 
 @pytest.mark.parametrize("polarization", ["V", "H"])
@@ -129,6 +144,26 @@ def test_no_power_inside_a_ring_of_houses(heights_m, turn_deg, mast):
     inside = shapely.contains_xy(closed.buffer(-2.5), *np.meshgrid(*[np.arange(-63.0, 64, 2)] * 2))
     assert np.isfinite(gain).all() and gain.max() > 0
     assert not gain[inside].any()
+
+
+@given(
+    grid=st.sampled_from([(1, 96.0), (3, 30.0), (7, 2.0), (48, 2.0)]),
+    place=st.sampled_from([(8, 9), (18, 15), (48, -48), (60, 60)]) | st.tuples(*[st.floats(-60, 60)] * 2),
+    mast_m=st.sampled_from([1, 1.5, 6, 18]) | st.floats(0.01, 1e4),
+    rx_height_m=st.sampled_from([0.2, 1.5, 6, 13, 1000]),
+    max_depth=st.sampled_from([0, 1, 10]),
+)
+def test_the_kernel_stays_inside_its_arrays(town, grid, place, mast_m, rx_height_m, max_depth):
+    """It checks no index, so each array that it writes is cut from the middle of a marked one."""
+    prisms = tuple(replace(p, outline=affinity.rotate(p.outline, -12, (0, 0))) for p in town.prisms)
+    scene = replace(town, prisms=prisms, cells=grid[0], cell_size_m=grid[1])
+    settings = BeamMapSettings(max_depth=max_depth, rx_height_m=rx_height_m, rays_per_cell=0.5)
+    engine = FanEngine(scene, settings, build_antenna(settings.array, settings.codebook))
+    marked = [np.full((3, *own.shape), 1e-30, own.dtype) for own in (engine._grid, *engine._scratch)]
+    engine._grid, *engine._scratch = (array[1] for array in marked)
+    gain = engine.trace(np.array([*place, mast_m], float), 0.0)
+    assert np.isfinite(gain).all() and gain.min() >= -1e-6 * gain.max()
+    assert all((array[::2] == 1e-30).all() for array in marked)
 
 
 def test_a_material_outside_its_band_is_refused(rig):
