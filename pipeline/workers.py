@@ -9,20 +9,22 @@ from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import TypeVar
 from unittest.mock import patch
 
 from rich.console import Console
 from rich.progress import Progress
 
-from radioloom.errors import RadioloomError
+from radioloom.errors import InputError, RadioloomError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 # Each worker has one core, and these libraries would each take them all.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+# A worker that is stopped leaves Blosc's lock to the tracker, which frees it and would warn of that.
+_QUIET_TRACKER = {"PYTHONWARNINGS": "ignore:resource_tracker"}
 
 
 def available_cores() -> int:
@@ -45,35 +47,41 @@ class Workers:
                 return [function(task) for task in progress.track(tasks, description=label)]
             with _cluster(self.scheduler) if self.scheduler else _processes(count) as executor:
                 futures = [executor.submit(function, task) for task in tasks]
-                try:
-                    for future in progress.track(as_completed(futures), len(futures), description=label):
-                        future.result()
-                finally:
-                    for future in futures:
-                        future.cancel()
+                for future in progress.track(as_completed(futures), len(futures), description=label):
+                    future.result()
                 return [future.result() for future in futures]
 
 
 @contextmanager
 def _processes(count: int) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")
+    theirs, ours = context.Pipe(duplex=False)
     try:
-        with patch.dict(os.environ, _ONE_THREAD), ProcessPoolExecutor(count, context, _follow_parent) as pool:
-            yield pool
+        with (
+            theirs,
+            ours,
+            patch.dict(os.environ, _QUIET_TRACKER | dict(os.environ) | _ONE_THREAD),
+            ProcessPoolExecutor(count, context, _follow_parent, (theirs,)) as pool,
+        ):
+            try:
+                yield pool
+            except BaseException:
+                # The pool would wait for the tasks in hand, which can take hours.
+                ours.close()
+                raise
     except BrokenProcessPool:
         raise RadioloomError(
             "A worker was killed, perhaps for lack of memory. Try fewer --workers."
         ) from None
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and exit when the parent is gone."""
+def _follow_parent(lifeline: Connection) -> None:
+    """Leave Ctrl-C to the parent, and exit when it closes its end of `lifeline` or is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            wait([parent.sentinel])
-            os._exit(1)
+        wait([lifeline])
+        os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 
@@ -82,5 +90,13 @@ def _follow_parent() -> None:
 def _cluster(address: str) -> Iterator[Executor]:
     from distributed import Client
 
-    with Client(address) as client, client.get_executor(pure=False) as executor:
-        yield executor
+    try:
+        client = Client(address)
+    except ValueError as error:
+        raise InputError(f"--scheduler {address} is not an address like tcp://HOST:8786: {error}.") from None
+    with client:
+        executor = client.get_executor(pure=False)
+        try:
+            yield executor
+        finally:
+            executor.shutdown(wait=False)  # Cancels what is left.
