@@ -17,6 +17,12 @@ def _beside(path: Path, purpose: str) -> Path:
     return path.with_name(f".{path.stem}.{purpose}-{uuid.uuid4().hex[:8]}{path.suffix}")
 
 
+def require_replaceable(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse an output that exists, unless `is_ours` recognises it as an earlier one of the same `kind`."""
+    if path.exists() and not is_ours(path):
+        raise InputError(f"{path} holds something other than {kind}. Choose another output, or move it.")
+
+
 @contextmanager
 def staged_folder(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
     """Yield an empty work folder that becomes `path` if the block succeeds.
@@ -27,8 +33,7 @@ def staged_folder(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> Ite
     path = path.resolve()
 
     def check() -> None:
-        if path.exists() and not (path.is_dir() and (not any(path.iterdir()) or is_ours(path))):
-            raise InputError(f"{path} holds something other than {kind}. Choose another output, or move it.")
+        require_replaceable(path, kind, lambda old: old.is_dir() and (not any(old.iterdir()) or is_ours(old)))
 
     check()
     work, old = _beside(path, "partial"), _beside(path, "replaced")

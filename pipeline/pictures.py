@@ -4,24 +4,31 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 
 from radioloom.errors import InputError
-from radioloom.pipeline.outputs import staged_file
+from radioloom.pipeline.outputs import require_replaceable, staged_file
 from radioloom.pipeline.store import open_store
 
 _BEAMS_SHOWN = 8
 _WINDOW_DB = 70
+_MARK = "radioloom picture"
+_METADATA = {
+    ".png": {"Software": _MARK},
+    ".pdf": {"Creator": _MARK, "CreationDate": None},
+    ".svg": {"Creator": _MARK, "Date": None},
+}
 
 
 def draw_store(store: Path, output: Path) -> None:
-    if output.suffix.lower() not in (".png", ".pdf", ".svg"):
+    if output.suffix.lower() not in _METADATA:
         raise InputError(f"{output}: a picture's name ends in .png, .pdf or .svg.")
+    require_replaceable(output, "a picture of a store", lambda old: _MARK.encode() in old.read_bytes())
     dataset = open_store(store)
     figure = _beam_maps(dataset) if dataset.attrs["kind"] == "beam_maps" else _spectrum(dataset)
-    with staged_file(output) as work:
-        figure.savefig(work, dpi=110)
+    with rc_context({"svg.hashsalt": _MARK}), staged_file(output) as work:
+        figure.savefig(work, dpi=110, metadata=_METADATA[output.suffix.lower()])
 
 
 def _beam_maps(maps: xr.Dataset) -> Figure:

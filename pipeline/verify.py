@@ -1,5 +1,6 @@
 """The verify stage: a sample of a store's maps against the other engine, on the exported scenes."""
 
+import json
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -10,12 +11,12 @@ import xarray as xr
 
 from radioloom.arrays import FloatArray
 from radioloom.errors import InputError, RadioloomError
-from radioloom.pipeline.outputs import write_json
+from radioloom.pipeline.outputs import require_replaceable, write_json
 from radioloom.pipeline.params import Params
 from radioloom.pipeline.store import open_store
 from radioloom.pipeline.trace import scene_sha256
 from radioloom.scenes.beams.antenna import build_antenna
-from radioloom.scenes.beams.gains import agreement, differences_db, path_gain_db
+from radioloom.scenes.beams.gains import COMPARISON_FLOOR_DB, agreement, differences_db, path_gain_db
 from radioloom.scenes.beams.settings import BeamMapSettings, CodebookSettings
 from radioloom.scenes.beams.sionna_probe import sionna_problem
 from radioloom.scenes.beams.sources import Source
@@ -32,13 +33,13 @@ class _Sample:
 
 
 def verify(store: Path, scenes: Path, output: Path, params: Params) -> str:
-    """Write the agreement to `output` and return it in a line. Raises if any sampled map disagrees."""
+    """Write the agreement to `output` and return it in a line. Raises if the median is over the limit."""
+    require_replaceable(output, "a report of `radioloom verify`", _is_report)
     maps = open_store(store, "beam_maps")
     settings = BeamMapSettings.model_validate(maps.attrs["parameters"]["beam_maps"])
     folders = [scenes.parent] if scenes.is_file() else list_scenes(scenes)
     if obstacle := _obstacle(settings, folders):
-        write_json(output, {"status": "not run", "reason": obstacle})
-        return f"{store} was not verified. {obstacle}"
+        return _not_run(store, output, obstacle)
 
     other = "sionna" if settings.engine == "fan" else "fan"
     settings = settings.model_copy(update={"engine": other, "rays": params.verify.rays})
@@ -50,6 +51,8 @@ def verify(store: Path, scenes: Path, output: Path, params: Params) -> str:
     ]
 
     overall = agreement(np.concatenate([sample.differences_db for sample in samples]))
+    if not overall.compared:
+        return _not_run(store, output, f"No outdoor cell of the sample is above {COMPARISON_FLOOR_DB:g} dB.")
     each = [{"scene": s.scene, "tx": s.tx, **asdict(agreement(s.differences_db))} for s in samples]
     passed = overall.median_db <= params.verify.max_median_db
     report: dict[str, Any] = {"status": "passed" if passed else "failed", "against": other, **asdict(overall)}
@@ -64,6 +67,19 @@ def verify(store: Path, scenes: Path, output: Path, params: Params) -> str:
             "sampling noise, raise verify.rays and beam_maps.rays or rays_per_cell."
         )
     return summary
+
+
+def _is_report(path: Path) -> bool:
+    try:
+        report = json.loads(path.read_bytes())
+        return report["status"] == "not run" or report["against"] in ("fan", "sionna")
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+def _not_run(store: Path, output: Path, reason: str) -> str:
+    write_json(output, {"status": "not run", "reason": reason})
+    return f"{store} was not verified. {reason}"
 
 
 def _obstacle(settings: BeamMapSettings, folders: list[Path]) -> str | None:

@@ -8,11 +8,16 @@ import numpy as np
 import xarray as xr
 
 from radioloom.arrays import BoolArray, FloatArray
+from radioloom.errors import InputError
 from radioloom.jit import kernel
 from radioloom.scenes.beams.gains import FLOOR_DB
 
 _BOLTZMANN_J_K = 1.380649e-23
 _NOISE_TEMPERATURE_K = 290.0
+_NEEDS_THE_WAY = (
+    "line_of_sight needs every cell between the receivers and the mast. Give it a whole map that holds the "
+    "mast, and select along x and y afterwards."
+)
 
 
 def _labelled(values: xr.DataArray, name: str, units: str, long_name: str) -> xr.DataArray:
@@ -73,10 +78,14 @@ def rate_bit_s(
 def line_of_sight(maps: xr.Dataset) -> xr.DataArray:
     """Whether the mast sees each cell centre, judged on the height raster and so to within a cell."""
     cell_size_m, rx_height_m = maps.attrs["cell_size_m"], maps.attrs["rx_height_m"]
+    if not all(maps[axis].ndim and np.allclose(np.diff(maps[axis]), cell_size_m) for axis in "xy"):
+        raise InputError(_NEEDS_THE_WAY)
     corner_m = np.array([maps["x"][0], maps["y"][0]]) - cell_size_m / 2
 
     def sees(heights_m: FloatArray, position_m: FloatArray) -> BoolArray:
         column, row = (position_m[:2] - corner_m) / cell_size_m
+        if min(column, row) < -1 or column > heights_m.shape[1] + 1 or row > heights_m.shape[0] + 1:
+            raise InputError(_NEEDS_THE_WAY)
         return _visible(
             np.array(heights_m, np.float32), column, row, float(position_m[2]), float(rx_height_m)
         )

@@ -14,6 +14,7 @@ import shapely
 import xarray as xr
 import zarr
 
+from radioloom.errors import InputError
 from radioloom.pipeline.params import load_params
 from radioloom.pipeline.trace import trace
 from radioloom.pipeline.workers import Workers
@@ -130,6 +131,36 @@ def test_verify_passes_a_true_store_and_fails_a_false_one(radioloom, scenes, sto
     assert json.loads((tmp_path / "v.json").read_text())["status"] == "failed"
 
 
+@pytest.mark.parametrize("name", ["params.yaml", "mine.json", "scenes/a/scene.json"])
+def test_verify_keeps_a_file_that_is_not_its_report(radioloom, scenes, store, tmp_path, name):
+    shutil.copytree(scenes, tmp_path / "scenes")
+    (tmp_path / "params.yaml").write_text("seed: 1")
+    (tmp_path / "mine.json").write_text('{"status": "passed"}')
+    before = contents(tmp_path)
+    run = radioloom("verify", store, tmp_path / "scenes", "-o", tmp_path / name, check=False)
+    assert "Choose another output" in run.stderr and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("suffix", ["png", "pdf", "svg"])
+def test_a_picture_replaces_only_an_earlier_one(radioloom, store, tmp_path, suffix):
+    path = tmp_path / f"figure.{suffix}"
+    radioloom("picture", store, "-o", path)
+    first = path.read_bytes()
+    radioloom("picture", store, "-o", path)
+    assert path.read_bytes() == first
+    path.write_bytes(b"mine")
+    assert radioloom("picture", store, "-o", path, check=False).returncode and path.read_bytes() == b"mine"
+
+
+@pytest.mark.sionna
+def test_verify_does_not_pass_a_store_with_nothing_to_compare(radioloom, scenes, tmp_path):
+    np.save(tmp_path / "faint.npy", np.full(8, 1e-8))
+    codebook = f"beam_maps.codebook.file={tmp_path / 'faint.npy'}"
+    radioloom("trace", scenes / "b", "-o", tmp_path / "s.zarr", "--set", codebook)
+    radioloom("verify", tmp_path / "s.zarr", scenes, "-o", tmp_path / "v.json", "--set", "verify.rays=1e6")
+    assert json.loads((tmp_path / "v.json").read_text())["status"] == "not run"
+
+
 @pytest.mark.sionna
 def test_verify_refuses_other_scenes(radioloom, town, store, tmp_path):
     for name in "ab":
@@ -225,3 +256,9 @@ def test_derived_maps_from_a_lazy_store(store, town):
         )
         exact &= ~shapely.intersects(shapely.linestrings(low), prism.outline) | (share == 0)
     assert 0.2 < exact.mean() < 0.8 and (ours == exact)[wholly_outdoors(town)].mean() > 0.96
+
+
+@pytest.mark.parametrize("columns", [slice(None, None, 2), slice(None, None, -1), slice(40, None), 3])
+def test_line_of_sight_refuses_a_selection_without_the_cells_between(store, columns):
+    with pytest.raises(InputError, match="every cell between"):
+        derived.line_of_sight(xr.open_zarr(store).sel(scene="b").isel(x=columns)).load()
