@@ -26,8 +26,9 @@ def write_fingerprints(params: Params, output: Path) -> None:
 
 def fingerprints(params: Params) -> dict[str, dict[str, str]]:
     """{stage: {city, scenario or run: hash}}"""
-    shared = _code(""), _code("pipeline")
+    shared = _code(""), _code("pipeline"), _code("pipeline.cli")
     scenes, orbits, models = ((*shared, _code(package)) for package in ("scenes", "orbits", "models"))
+    readers = (*scenes, _code("scenes.sources"))
     beams = (*scenes, _code("scenes.beams"))
     maps, seed, sionna = params.beam_maps, params.seed, version("sionna-rt")
     can_verify = bool(params.cities) and sionna_problem() is None
@@ -35,21 +36,22 @@ def fingerprints(params: Params) -> dict[str, dict[str, str]]:
 
     for name, city in params.cities.items():
         # A download cannot be repeated with the same result, so new code alone never replaces one.
-        used["footprints", name] = city.area_keys(), _contents(city.source_files()), city.source and scenes
+        used["footprints", name] = city.area_keys(), _contents(city.source_files()), city.source and readers
         used["scenes", name] = (
             city,
             _contents(city.input_files()),
             params.scenes,
             maps.frequency_hz,
             seed,
-            scenes,
+            readers,
         )
         engine = sionna if maps.engine == "sionna" else None
         used["trace", name] = maps, _contents(maps.input_files()), params.transmitters, seed, beams, engine
         used["verify", name] = params.verify, seed, beams, sionna, can_verify
     for name, scenario in params.scenarios.items():
         element_files = [source.file for source in scenario.sources().values() if source.file]
-        used["elements", name] = scenario.source_keys(), _contents(element_files)
+        downloads = any(source.celestrak for source in scenario.sources().values())
+        used["elements", name] = scenario.source_keys(), _contents(element_files), downloads or orbits
         inputs = _contents(scenario.input_files() + params.spectrum.input_files())
         used["spectrum", name] = scenario, params.spectrum, inputs, seed, orbits
     for name, run in params.runs.items():
