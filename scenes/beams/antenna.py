@@ -1,5 +1,7 @@
 """The transmit array and its codebook, in Sionna's conventions, for both engines."""
 
+import csv
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -151,10 +153,16 @@ def _parse_matrix(path: Path) -> ComplexArray:
     """Rows of complex numbers as NumPy, MATLAB and spreadsheets write them."""
     rows: list[list[complex]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        separator = next((mark for mark in ";\t," if mark in line), None)
-        cells = [cell.replace('"', "").replace(" ", "") for cell in line.partition("#")[0].split(separator)]
+        text = line.partition("#")[0].replace("\N{MINUS SIGN}", "-")
+        separator = next((mark for mark in ";\t|," if mark in text), " ")
+        if separator == " ":  # MATLAB prints 0.35 - 0.35i.
+            text = re.sub(r" ([+-]) ", r"\1", text)
+        record = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+        cells = ["".join(cell.split()) for cell in record]
         while cells and not cells[-1]:
             cells.pop()
+        if bracketed := re.search(r"\([\d.,]+\)", text):
+            raise InputError(f"{path}, line {number}: {bracketed[0]} may be negative. Write it with a sign.")
         try:
             row = [
                 complex(cell.lower().replace("i", "j").replace(",", ".").replace("+-", "-")) for cell in cells
@@ -163,6 +171,8 @@ def _parse_matrix(path: Path) -> ComplexArray:
             raise InputError(
                 f"{path}, line {number}: expected only numbers such as 0.35-0.35j. Start other lines with #."
             ) from None
+        if not rows and len(row) > 2 and row in (list(range(len(row))), list(range(1, len(row) + 1))):
+            raise InputError(f"{path}, line {number} looks like column numbers, not a beam. Start it with #.")
         if row and rows and len(row) != len(rows[0]):
             raise InputError(f"{path}, line {number}: {len(row)} weights, after rows of {len(rows[0])}.")
         if row:

@@ -44,6 +44,8 @@ def test_dft_beams_are_orthonormal_and_in_phase_where_they_point(rows, columns, 
     [
         "0.5+0.5j,-0.5-0.5j\n1,1j\n",
         "\ufeff# two beams\r\n0.5+0.5i;-0.5-0.5i;\r\n;;\r\n1;i;\r\n",
+        "   0.5000 + 0.5000i  -0.5000 - 0.5000i\n   1.0000 + 0.0000i   0.0000 + 1.0000i\n",
+        '"0,5+0,5j","\N{MINUS SIGN}0,5-0,5j"\n1,1j  # steered; 30 degrees\n',
         "0,5+0,5i;-0,5-0,5i\n1+0i;0+1i\n",
         " (5e-01+5e-01j)  (-5e-01+-5e-01j)\n (1+0j)  (0+1j)\n",
         '"0.5 + 0.5I"\t"-0.5 - 0.5I"\n1\t1I\n\n',
@@ -62,6 +64,7 @@ def test_a_codebook_as_tools_write_it(tmp_path, text):
         ("1,1,1\n", "2 antennas"),
         ("1,1\n1\n", "line 2"),
         ("a,b\n1,1\n", "line 1"),
+        ("1,(0.5)\n", "may be negative"),
         ("1,1\n0,0\n", "beam 1"),
         ("1,nan\n", "beam 0"),
         ("", "shape"),
@@ -71,6 +74,12 @@ def test_a_wrong_codebook_is_named(tmp_path, text, message):
     (tmp_path / "w.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         antenna({"columns": 2}, file=tmp_path / "w.csv")
+
+
+def test_the_header_that_pandas_writes_is_not_taken_for_a_beam(tmp_path):
+    (tmp_path / "w.csv").write_text("0,1,2,3\n(0.5+0j),(0.5+0j),(0.5+0j),(0.5+0j)\n")
+    with pytest.raises(InputError, match="line 1 looks like column numbers"):
+        antenna({"columns": 4}, file=tmp_path / "w.csv")
 
 
 def test_too_many_beams_are_refused():
