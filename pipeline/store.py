@@ -108,7 +108,7 @@ def create_store(path: Path, kind: Kind, tables: xr.Dataset, fields: Mapping[str
         for name, field in fields.items():
             _create_field(group, name, field)
         yield draft
-        zarr.open_group(work).attrs["complete"] = True
+        zarr.open_group(work).attrs.update(variables=sorted(group.array_keys()), complete=True)
         with warnings.catch_warnings():
             # Consolidated metadata is not yet in the Zarr 3 specification, but xarray warns without it.
             warnings.filterwarnings("ignore", "Consolidated metadata", ZarrUserWarning)
@@ -142,8 +142,9 @@ def _attributes(path: Path) -> dict[str, Any]:
 
 
 def _holds_only_a_store(path: Path) -> bool:
-    arrays = (child for child in path.iterdir() if child.name not in ("zarr.json", ".DS_Store"))
-    return "radioloom_format" in _attributes(path) and all((child / "zarr.json").exists() for child in arrays)
+    attributes = _attributes(path)
+    ours = {"zarr.json", ".DS_Store", *attributes.get("variables", ())}
+    return "radioloom_format" in attributes and all(child.name in ours for child in path.iterdir())
 
 
 def _require_all_shards(path: Path) -> None:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -52,6 +53,13 @@ def test_a_damaged_or_missing_shard_is_never_read_as_data(tmp_path):
     shard.unlink()
     with pytest.raises(InputError, match="is missing"):
         open_store(tmp_path / "s")
+
+
+def test_a_store_with_a_variable_that_a_user_added_is_kept(tmp_path):
+    write(tmp_path / "s")
+    zarr.open_group(tmp_path / "s", use_consolidated=False).create_array("mine", data=np.ones(3))
+    with pytest.raises(InputError, match="something other than a radioloom store"):
+        write(tmp_path / "s")
 
 
 def test_only_a_store_is_replaced(tmp_path):
