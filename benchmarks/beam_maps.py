@@ -166,7 +166,7 @@ def plot(tile, output):
             tile.time_stock(int(rays)) for rays in (1e5, 1e6, 1e7, 3e7)
         ],
         "sionna, 1e5 to 1e7 rays": [tile.time_sionna(int(rays)) for rays in (1e5, 4e5, 3e6, 1e7)],
-        "fan, 1 to 16 rays a cell": [tile.time_fan(f"rays_per_cell={rays}") for rays in (1, 2, 4, 16)],
+        "fan, 1 to 16 rays a cell": [tile.time_fan(f"rays_per_cell={rays}") for rays in (1, 2, 6, 16)],
     }
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()

@@ -134,7 +134,7 @@ def _sampling(
     tall = (array.rows - 1) * array.vertical_spacing_wavelengths
     wide = (array.columns - 1) * array.horizontal_spacing_wavelengths
     # Interpolation errors fall with the square of the step, and those of the rays with their spacing.
-    finer = math.sqrt(settings.rays_per_cell / 4)
+    finer = math.sqrt(settings.rays_per_cell / 6)
     knots = [0.0]
     while (s := knots[-1]) < (settings.max_depth + 1) * 1.5 * span:
         step = 0.25 * math.hypot(s, min(abs(mast - receiver), 1))

@@ -60,7 +60,7 @@ class BeamMapSettings(Settings):
     cell_size_m: float | None = Field(None, ge=0.05, le=1000)
     """With `cells`: the map's grid, where it is not the one that the scenes were cut for."""
 
-    rays_per_cell: float = Field(4, ge=0.5, le=64)
+    rays_per_cell: float = Field(6, ge=0.5, le=64)
     """`fan`: how many rays cross a cell, at least, out to one tile width from the mast."""
 
     rays: int = Field(3_000_000, ge=1000, le=2_000_000_000)
