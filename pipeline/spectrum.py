@@ -76,7 +76,9 @@ def plan_simulation(
     )
 
     resolved = scenario.model_copy(update={"start": start, "walker": walker})
-    parameters = {"name": name, "scenario": resolved.model_dump(), "spectrum": settings.model_dump()}
+    # A mirror's address may hold a password or a token, and stores get published.
+    recorded = resolved.model_dump(exclude={"emitters": {"url"}, "observers": {"url"}})
+    parameters = {"name": name, "scenario": recorded, "spectrum": settings.model_dump()}
     read = {source.file for source in scenario.sources().values()}
     patterns = [file for file in scenario.input_files() + settings.input_files() if file not in read]
     libraries = ["scipy", "sgp4", "skyfield"] + ([] if losses is None else ["itur"])

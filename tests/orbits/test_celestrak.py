@@ -135,3 +135,4 @@ def test_a_download_is_kept_by_the_elements_stage(server, radioloom, tmp_path):
     assert "1 emitters" in done.stdout
     assert len(server.asked) == 1
     assert "through CelesTrak" in (tmp_path / "s.zarr" / "zarr.json").read_text()
+    assert server.url not in (tmp_path / "s.zarr" / "zarr.json").read_text()
