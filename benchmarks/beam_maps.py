@@ -31,7 +31,7 @@ from radioloom.scenes.raster import wholly_outdoors
 from radioloom.scenes.settings import SceneSettings
 
 SAMPLE = Path(__file__).resolve().parents[1] / "samples" / "helsinki.osm.pbf"
-# The first four were used to tune the engines.
+# The last three played no part in tuning.
 TILES = {
     "Helsinki (dense)": ("helsinki.osm.pbf", "60.16806,24.94456"),
     "London (dense)": ("london.osm.pbf", None),
@@ -147,7 +147,7 @@ def table(results):
         lines.append(
             f"| {name} | {stock['seconds']:.1f} | {stock['mean_db']:.2f} | {fan['seconds'] * 1e3:.1f} "
             f"| {stock['seconds'] / fan['seconds']:.0f}x | {fan['mean_db']:.2f} | {fan['median_db']:.3f} "
-            f"| {sionna['rays']:.0e} | {stock['seconds'] / sionna['seconds']:.0f}x | {sionna['mean_db']:.2f} "
+            f"| {sionna['rays']:,} | {stock['seconds'] / sionna['seconds']:.0f}x | {sionna['mean_db']:.2f} "
             f"| {aimed['fan']['median_db']:.3f} | {aimed['reference']['median_db']:.3f} |"
         )
     for engine in ("fan", "sionna"):
