@@ -11,6 +11,8 @@ from radioloom.errors import InputError
 from radioloom.models.task import Key, Sample, Scale, Scales, Task, View, edges_of
 
 WINDOW_DB = 40.0
+FLOOR_DB = -160.0
+"""What a store holds where no path arrives."""
 _NEAR_MAST_M = 10.0
 _METRES_PER_DEGREE = 111_320.0
 # Neighbours on a map projection's grid seem to overlap a little when laid out along true north.
@@ -37,6 +39,11 @@ class BeamTask(Task):
             },
         }
 
+    def _is_free(self, name: str) -> bool:
+        """The prior carries the array and the codebook. It does not tell how a polarisation reflects."""
+        about_beams = name in ("number of beams", "codebook") or name.startswith("array.")
+        return self.settings.prior and about_beams and name != "array.polarization"
+
     def _positions(self, store: str, index: int) -> list[tuple[int, ...]]:
         placed = np.isfinite(self.tables[store]["tx_position_m"][index]).all(axis=-1)
         return [(index, int(tx)) for tx in np.flatnonzero(placed)]
@@ -62,9 +69,9 @@ class BeamTask(Task):
         return {"target": Scale(low=float(high) - WINDOW_DB, high=float(high))}
 
     def truth(
-        self, key: Key, scales: Scales, window: tuple[slice, slice] = _WHOLE
+        self, key: Key, scales: Scales, window: tuple[slice, slice] = _WHOLE, beams: slice = slice(None)
     ) -> tuple[FloatArray, BoolArray]:
-        gain_db = self.read_db(key)[:, *window]
+        gain_db = self.read_db(key)[beams, *window]
         return np.minimum(np.fmax(scales["target"].apply(gain_db), 0), 1), ~np.isnan(gain_db[:1])
 
     def sample(
@@ -80,13 +87,35 @@ class BeamTask(Task):
                 _span_around(mast_cell[0], north.size, crop_cells, rng),
                 _span_around(mast_cell[1], east.size, crop_cells, rng),
             )
-        target, _ = self.truth(key, scales, window)
+        beams = slice(None)
+        if rng and self.settings.prior:
+            beam = int(rng.integers(self.stores[key.store].sizes["beam"]))
+            beams = slice(beam, beam + 1)
+        target, _ = self.truth(key, scales, window, beams)
         height_m = self._building_height_m(key)[window]
         indoors = height_m[None] > 0
-        inputs = np.stack([indoors[0], mast[window], *self._geometry(key, window, height_m)])
+        channels = [indoors[0], mast[window], *self._geometry(key, window, height_m)]
+        if self.settings.prior:
+            visible, free, direct = self._line_of_sight(key, scales, window, beams)
+            channels += [
+                visible,
+                *(part for pair in zip(free, direct * ~indoors, strict=True) for part in pair),
+            ]
+        inputs = np.stack(channels)
         if rng and self.settings.inputs == "geometry":
             inputs, indoors, target = _mirror(inputs, indoors, target, rng)
         return Sample(inputs, indoors, np.zeros(indoors.shape, np.float32), target)
+
+    def _line_of_sight(
+        self, key: Key, scales: Scales, window: tuple[slice, slice] = _WHOLE, beams: slice = slice(None)
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Where the mast is seen, each beam's gain in free space, and the map of the direct paths alone."""
+        physics = self._physics(key)[:, *window]
+        visible, free = physics[0], scales["target"].apply(physics[1:][beams])
+        return visible, free.clip(-0.5, 1.5), free.clip(0, 1) * visible
+
+    def baselines(self, key: Key, scales: Scales) -> dict[str, FloatArray]:
+        return {"line_of_sight": self._line_of_sight(key, scales)[2]}
 
     def _building_height_m(self, key: Key) -> FloatArray:
         tables, name = self.tables[key.store], f"building_height_m/{key.position[0]}"
@@ -95,7 +124,10 @@ class BeamTask(Task):
         return tables[name].astype(np.float32, copy=False)
 
     def _geometry(self, key: Key, window: tuple[slice, slice], height_m: FloatArray) -> list[FloatArray]:
-        """Where each cell lies as seen from the array. Nothing here traces a path or knows the codebook."""
+        """Where each cell lies as seen from the array. Nothing here traces a path or knows the codebook.
+
+        A prior replaces the channels that depend on the yaw.
+        """
         if self.settings.inputs == "paper":
             return []
         tables = self.tables[key.store]
@@ -104,18 +136,17 @@ class BeamTask(Task):
         east, north = self._offsets_m(key, window)
         range_m = np.sqrt(np.maximum(east**2 + north**2 + (mast_m - self.layout["rx_height_m"]) ** 2, 1))
         east, north = east / range_m, north / range_m
-        along_array = north * np.cos(yaw) - east * np.sin(yaw)
-        phases = [np.pi * octave * along_array for octave in (1, 2, 4, 8)]
-        return [
-            east,
-            north,
-            east * np.cos(yaw) + north * np.sin(yaw),
-            along_array,
+        sizes = [
             np.log(range_m / 50),
             np.full(height_m.shape, np.log1p(mast_m / 10), np.float32),
             np.tanh(height_m / max(mast_m, 1)),
-            *(wave(phase) for phase in phases for wave in (np.sin, np.cos)),
         ]
+        if self.settings.prior:
+            return [east, north, *sizes]
+        along_array = north * np.cos(yaw) - east * np.sin(yaw)
+        phases = [np.pi * octave * along_array for octave in (1, 2, 4, 8)]
+        waves = [wave(phase) for phase in phases for wave in (np.sin, np.cos)]
+        return [east, north, east * np.cos(yaw) + north * np.sin(yaw), along_array, *sizes, *waves]
 
     def cell_weights(self, key: Key, sample: Sample) -> FloatArray:
         return (~sample.known).astype(np.float32)

@@ -23,9 +23,16 @@ def maps_of(cells: Tensor) -> Tensor:
     return cells.permute(0, 3, 1, 2)
 
 
-def _wrap_columns(maps: Tensor) -> Tensor:
+def join(*maps: Tensor) -> Tensor:
+    """All their channels."""
+    return maps_of(torch.cat([cells_of(part) for part in maps], dim=-1))
+
+
+def _wrap_columns(maps: Tensor, times: int = 1) -> Tensor:
     cells = cells_of(maps)
-    return maps_of(torch.cat([cells[:, :, -1:], cells, cells[:, :, :1]], dim=2))
+    if times > cells.shape[2]:
+        return maps[..., torch.arange(-times, cells.shape[2] + times) % cells.shape[2]]
+    return maps_of(torch.cat([cells[:, :, -times:], cells, cells[:, :, :times]], dim=2))
 
 
 def pad_to_multiple(maps: Tensor, multiple: int, *, wraps: bool) -> Tensor:
@@ -46,13 +53,40 @@ def upsample(maps: Tensor, factor: int, *, wraps: bool = False) -> Tensor:
     return functional.interpolate(maps, scale_factor=factor, mode="bilinear")
 
 
-class Conv3x3(nn.Conv2d):
-    def __init__(self, inputs: int, outputs: int, *, wraps: bool = False, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, 3, stride=stride, padding=(1, 0 if wraps else 1))
-        self.wraps = wraps
+class Conv(nn.Conv2d):
+    """Keeps the size of the map."""
+
+    def __init__(self, inputs: int, outputs: int, size: int = 3, *, wraps: bool = False) -> None:
+        super().__init__(inputs, outputs, size, padding=(size // 2, 0 if wraps else size // 2))
+        self.wrapped = size // 2 * wraps
 
     def forward(self, input: Tensor) -> Tensor:
+        return super().forward(_wrap_columns(input, self.wrapped) if self.wrapped else input)
+
+
+class Doubling(nn.ConvTranspose2d):
+    """A transposed convolution to twice the size."""
+
+    def __init__(self, inputs: int, outputs: int, *, wraps: bool) -> None:
+        super().__init__(inputs, outputs, 4, stride=2, padding=(1, 3 if wraps else 1))
+        self.wraps = wraps
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         return super().forward(_wrap_columns(input) if self.wraps else input)
+
+
+class FourierFilter(nn.Module):
+    """Adds each channel to itself, with a learned gain for each spatial frequency."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gains = nn.Parameter(torch.zeros(1, width, 8, 5))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        spectrum = torch.fft.rfft2(maps.float())
+        gains = functional.interpolate(self.gains, spectrum.shape[-2:], mode="bilinear")
+        filtered: Tensor = torch.fft.irfft2(spectrum * gains, maps.shape[-2:])
+        return maps + filtered
 
 
 class CellNorm(nn.LayerNorm):
@@ -68,8 +102,8 @@ class Residual(nn.Module):
     def __init__(self, width: int, *, wraps: bool = False) -> None:
         super().__init__()
         self.norm = CellNorm(width)
-        self.first = Conv3x3(width, width, wraps=wraps)
-        self.second = Conv3x3(width, width, wraps=wraps)
+        self.first = Conv(width, width, wraps=wraps)
+        self.second = Conv(width, width, wraps=wraps)
         nn.init.kaiming_normal_(self.first.weight)
 
     def forward(self, maps: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ import xarray as xr
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from radioloom.arrays import IntArray
+from radioloom.arrays import FloatArray, IntArray
+from radioloom.jit import kernel
 from radioloom.models.beam_task import BeamTask
 from radioloom.models.settings import RunSettings
 from radioloom.models.spectrum_task import SpectrumTask
-from radioloom.models.task import Key, Sample, Scales, Task, TaskSettings
+from radioloom.models.task import Key, Physics, Sample, Scales, Task, TaskSettings
 from radioloom.seeds import rng_for
 
 
@@ -35,8 +36,22 @@ class Condition(NamedTuple):
 Batch = tuple[Condition, Tensor]
 
 
-def open_task(settings: TaskSettings, stores: Mapping[str, xr.Dataset]) -> Task:
-    return (BeamTask if settings.data == "beam_maps" else SpectrumTask)(settings, stores)
+def open_task(
+    settings: TaskSettings, stores: Mapping[str, xr.Dataset], physics: Mapping[str, Physics] | None = None
+) -> Task:
+    return (BeamTask if settings.data == "beam_maps" else SpectrumTask)(settings, stores, physics or {})
+
+
+@kernel
+def _interleave(maps: FloatArray, out: FloatArray) -> None:
+    """Copy (channel, row, column) to (row, column, channel), in squares that stay in the cache."""
+    channels, rows, columns = maps.shape
+    for top in range(0, rows, 16):
+        for left in range(0, columns, 16):
+            for channel in range(channels):
+                for row in range(np.uint64(top), np.uint64(min(top + 16, rows))):
+                    for column in range(np.uint64(left), np.uint64(min(left + 16, columns))):
+                        out[row, column, channel] = maps[channel, row, column]
 
 
 def collate(samples: Sequence[Sample], device: torch.device | str = "cpu") -> Batch:
@@ -45,7 +60,11 @@ def collate(samples: Sequence[Sample], device: torch.device | str = "cpu") -> Ba
     for parts in zip(*samples, strict=True):
         channels, rows, columns = parts[0].shape
         stacked = np.empty((len(parts), rows, columns, channels), parts[0].dtype)
-        np.stack([part.transpose(1, 2, 0) for part in parts], out=stacked)
+        for part, out in zip(parts, stacked, strict=True):
+            if channels == 1 or part.strides[0] == part.itemsize:
+                out[:] = part.transpose(1, 2, 0)
+            else:
+                _interleave(part, out)
         tensors.append(torch.from_numpy(stacked).permute(0, 3, 1, 2).to(device))
     return Condition(*tensors[:3]), tensors[3]
 
@@ -64,18 +83,25 @@ class TrainingBatches(Dataset[Batch]):
     scales: Scales
     settings: RunSettings
     seed: int
+    device_index: int = 0
+
+    def share(self, device_index: int) -> "TrainingBatches":
+        """One device's part of each batch."""
+        return replace(self, device_index=device_index)
 
     def __getitem__(self, step: int) -> Batch:
-        size, rng = self.settings.batch_size, rng_for(self.seed, "variants", step)
+        size, devices = self.settings.batch_size, self.settings.devices
         count, crop_cells, whole_every = size, self.settings.crop_cells, self.settings.whole_every
         if crop_cells and whole_every and (step + 1) % whole_every == 0:
             share = min(crop_cells**2 / math.prod(self.task.layout["grid"]), 1)
-            count, crop_cells = math.ceil(size * share), None
+            count, crop_cells = math.ceil(size * share / devices) * devices, None
         samples = []
-        for drawn in range(step * size, step * size + count):
+        for drawn in range(step * size + self.device_index, step * size + count, devices):
             epoch, place = divmod(drawn, len(self.keys))
             key = self.keys[_shuffled(len(self.keys), self.seed, epoch)[place]]
-            samples.append(self.task.sample(key, self.scales, rng, crop_cells))
+            samples.append(
+                self.task.sample(key, self.scales, rng_for(self.seed, "variants", drawn), crop_cells)
+            )
         return collate(samples)
 
     def load(self, steps: range) -> Iterable[Batch]:

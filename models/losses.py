@@ -1,12 +1,14 @@
-"""The beam paper's loss, on maps of shape (batch, channel, row, column)."""
+"""The beam paper's loss, and the baselines' terms, on maps of shape (batch, channel, row, column)."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from radioloom.models.blocks import cells_of
+from radioloom.models.metrics import SSIM_WINDOW, ssim
 
 _LEVEL_WEIGHTS = (1.0, 0.5, 0.25, 0.125)
+_RADIANS_PER_CELL = 0.1
 
 
 def laplacian_loss(prediction: Tensor, target: Tensor) -> Tensor:
@@ -45,3 +47,23 @@ def map_loss(prediction: Tensor, target: Tensor, *, laplacian_weight: float, edg
         if weight:
             total = total + weight * term(prediction, target)
     return total
+
+
+def total_variation(maps: Tensor) -> Tensor:
+    return maps.diff(dim=2).abs().mean() + maps.diff(dim=3).abs().mean()
+
+
+def multiscale_dissimilarity(prediction: Tensor, target: Tensor) -> Tensor:
+    """1 - SSIM, averaged over up to five halvings of the maps: as many as hold its window."""
+    terms: list[Tensor] = []
+    while min(target.shape[2:]) >= SSIM_WINDOW and len(terms) < 5:
+        terms.append(1 - ssim(prediction, target).mean())
+        prediction, target = functional.avg_pool2d(prediction, 2), functional.avg_pool2d(target, 2)
+    return torch.stack(terms).mean()
+
+
+def helmholtz_penalty(maps: Tensor, free: Tensor) -> Tensor:
+    """The mean square of (Laplacian + k^2) maps, in the inner cells that are `free`."""
+    laplacian = maps.diff(2, dim=2)[..., 1:-1] + maps.diff(2, dim=3)[..., 1:-1, :]
+    residual = laplacian + _RADIANS_PER_CELL**2 * maps[..., 1:-1, 1:-1]
+    return (residual.square() * free[..., 1:-1, 1:-1]).mean()

@@ -1,6 +1,8 @@
 """The papers' metrics on normalised maps, and errors in dB."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -58,11 +60,38 @@ class Scores:
             self._totals[name] += float((values * cell_weights).sum())
             self._weights[name] += weight
 
+    def add_beams(self, prediction: Tensor, target: Tensor, gain_db: Tensor, reached: Tensor) -> None:
+        """For beam maps: `gain_db` is the truth as stored, and `reached` is where a path arrives."""
+        error_db = (prediction - target).abs() * self.span_db * reached
+        best_db = gain_db.amax(dim=1, keepdim=True)
+        # Outside the window the normalised beams are all alike.
+        strongest = target.amax(dim=1, keepdim=True)
+        judged = (strongest > 0) & (strongest < 1)
+        lost_db = (best_db - gain_db.gather(1, prediction.argmax(dim=1, keepdim=True)))[judged]
+        for name, total, weight in (
+            ("reached_mae_db", error_db.sum(), reached.sum()),
+            ("reached_rmse_db", error_db.square().sum(), reached.sum()),
+            ("best_beam_accuracy", (lost_db == 0).sum(), judged.sum()),
+            ("best_beam_loss_db", lost_db.sum(), judged.sum()),
+        ):
+            self._totals[name] += float(total)
+            self._weights[name] += float(weight)
+
     def result(self) -> dict[str, float]:
         means = {
             name: total / self._weights[name] for name, total in self._totals.items() if self._weights[name]
         }
+        if "reached_rmse_db" in means:
+            means["reached_rmse_db"] **= 0.5
         return means | {
             "mae_db": means["mae_db"] * self.span_db,
             "rmse_db": means["rmse_db"] ** 0.5 * self.span_db,
         }
+
+
+def mean_and_interval(values: Sequence[float]) -> tuple[float, float | None]:
+    """The mean over seeds, and half its 95% confidence interval by Student's t, if it has one."""
+    from scipy.stats import sem, t
+
+    half = float(t.ppf(0.975, len(values) - 1) * sem(values)) if len(set(values)) > 1 else 0.0
+    return fmean(values), half if len(values) > 1 else None

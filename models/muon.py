@@ -51,7 +51,8 @@ class Muon(torch.optim.AdamW):
     def _step_matrix(self, weights: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
         state = self.state[weights]
         if not state:
-            state["momentum"] = torch.zeros_like(gradient)
+            # AdamW cannot load a state that has no step.
+            state.update(momentum=torch.zeros_like(gradient), step=torch.zeros(()))
         momentum = state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
         direction = orthogonalise(gradient.lerp(momentum, _MOMENTUM).flatten(1))
         size = lr * _ADAM_STEP * max(direction.shape) ** 0.5

@@ -1,44 +1,19 @@
-"""The ways to go from a condition to a map: regression, flow matching and the mean map."""
+"""From a condition to a map: the mean map, regression, flow matching, and correcting a prior."""
 
 from abc import ABC, abstractmethod
-from typing import Annotated, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from radioloom.models.blocks import join
 from radioloom.models.loader import Condition
 from radioloom.models.losses import map_loss
 from radioloom.models.settings import RunSettings
-from radioloom.models.transunet import LightTransUNet, LightTransUNetShape, TransUNet, TransUNetShape
-from radioloom.models.unet import UNet, UNetShape
-from radioloom.settings import Settings
+from radioloom.models.task import PRIOR_CHANNELS
 
-Shape = TransUNetShape | LightTransUNetShape | UNetShape
-
-_SMALL_UNET = UNetShape(stride=4, widths=(16, 24, 32), blocks=1, head_width=48, heads=2, layers=1, window=4)
-_PAPER_UNET = UNetShape(
-    stride=2, widths=(32, 64, 128, 192), blocks=2, head_width=32, heads=6, layers=9, window=None
-)
-SHAPES: dict[tuple[str, str], Shape] = {
-    ("transunet", "small"): LightTransUNetShape(
-        stride=4, widths=(16, 32, 48), blocks=1, head_width=24, width=64, heads=4, layers=2
-    ),
-    ("transunet", "paper"): TransUNetShape(
-        units=(3, 4, 9),
-        stem_width=64,
-        width=768,
-        heads=12,
-        layers=12,
-        decoder_widths=(512, 256, 128, 64, 16),
-        tokens_across=16,
-    ),
-    ("srflow", "small"): _SMALL_UNET,
-    ("srflow", "paper"): _PAPER_UNET,
-    ("unet", "small"): _SMALL_UNET,
-    ("unet", "paper"): _PAPER_UNET,
-}
+# A learner's output of 1 moves the prior by this much. The formula misses far less than line of sight does.
+_BEAM_CORRECTION, _SPECTRUM_CORRECTION = 0.25, 0.04
 
 
 class Predictor(nn.Module, ABC):
@@ -49,8 +24,14 @@ class Predictor(nn.Module, ABC):
 
 
 class Learner(Predictor):
+    injection = True
+    """False only to measure what injecting the measurements is worth."""
+
     @abstractmethod
-    def loss(self, condition: Condition, target: Tensor, settings: RunSettings) -> Tensor: ...
+    def loss(
+        self, condition: Condition, target: Tensor, settings: RunSettings, progress: float = 0
+    ) -> Tensor:
+        """`progress` is the share of the training that is done."""
 
 
 class MeanMap(Predictor):
@@ -73,15 +54,22 @@ class Regression(Learner):
         super().__init__()
         self.network, self.bounded = network, bounded
 
-    def forward(self, condition: Condition) -> Tensor:
-        output = self.network(condition.inputs).float()
+    def finish(self, condition: Condition, output: Tensor) -> Tensor:
         return condition.inject(output.sigmoid() if self.bounded else output)
+
+    def forward(self, condition: Condition) -> Tensor:
+        return self.finish(condition, self.network(condition.inputs).float())
 
     def predict(self, condition: Condition, noise: torch.Generator) -> Tensor:
         return self.forward(condition)
 
-    def loss(self, condition: Condition, target: Tensor, settings: RunSettings) -> Tensor:
-        prediction = self.forward(condition)
+    def loss(
+        self, condition: Condition, target: Tensor, settings: RunSettings, progress: float = 0
+    ) -> Tensor:
+        return self.distance(self.forward(condition), target, settings)
+
+    @staticmethod
+    def distance(prediction: Tensor, target: Tensor, settings: RunSettings) -> Tensor:
         with torch.autocast(target.device.type, enabled=False):
             return map_loss(
                 prediction,
@@ -99,14 +87,17 @@ class Flow(Learner):
     step (Eq. 19).
     """
 
-    def __init__(self, network: nn.Module, outputs: int, steps: int) -> None:
+    def __init__(self, network: nn.Module, outputs: int, steps: int, *, injection: bool = True) -> None:
         super().__init__()
-        self.network, self.outputs, self.steps = network, outputs, steps
+        self.network, self.outputs, self.steps, self.injection = network, outputs, steps, injection
+
+    def _inject(self, condition: Condition, maps: Tensor) -> Tensor:
+        return condition.inject(maps) if self.injection else maps
 
     def forward(self, condition: Condition, x_t: Tensor, t: Tensor) -> Tensor:
         # Scaled by t, since what x_t tells of x_1 vanishes with t.
-        x_t = condition.inject(x_t) * t[:, None, None, None]
-        return condition.inject(self.network(condition.inputs, x_t, t).float())
+        x_t = self._inject(condition, x_t) * t[:, None, None, None]
+        return self._inject(condition, self.network(condition.inputs, x_t, t).float())
 
     def predict(self, condition: Condition, noise: torch.Generator) -> Tensor:
         batch, _, rows, columns = condition.inputs.shape
@@ -115,48 +106,43 @@ class Flow(Learner):
             x_1 = self.forward(condition, x_t, x_t.new_full((batch,), step / self.steps))
             # Euler's step: dt / (1 - t) of the way to x_1.
             x_t = torch.lerp(x_t, x_1, 1 / (self.steps - step))
-        return condition.inject(x_t)
+        return self._inject(condition, x_t)
 
-    def loss(self, condition: Condition, target: Tensor, settings: RunSettings) -> Tensor:
+    def loss(
+        self, condition: Condition, target: Tensor, settings: RunSettings, progress: float = 0
+    ) -> Tensor:
         t = torch.rand(len(target), device=target.device)
         x_t = torch.lerp(torch.randn_like(target), target, t[:, None, None, None])
         return functional.mse_loss(self.forward(condition, x_t, t), target)
 
 
-class Design(Settings):
-    """All that it takes to build a learner. A run records it, so presets can change without breaking runs."""
+class Correction(Learner):
+    """Lets any learner predict what a prior misses. Beams take turns, and so share its weights."""
 
-    method: Literal["regression", "flow"]
-    shape: Annotated[Shape, Field(discriminator="network")]
-    inputs: int
-    outputs: int
-    wraps: bool
-    bounded: bool
-    sampling_steps: int
+    def __init__(self, learner: Learner, inputs: int, *, bounded: bool) -> None:
+        super().__init__()
+        self.learner, self.shared, self.bounded = learner, inputs - PRIOR_CHANNELS, bounded
+        self.injection, self.scale = learner.injection, _BEAM_CORRECTION if bounded else _SPECTRUM_CORRECTION
 
-    def build(self) -> Learner:
-        network: nn.Module
-        match self.shape:
-            case TransUNetShape():
-                network = TransUNet(self.shape, self.inputs, self.outputs)
-            case LightTransUNetShape():
-                network = LightTransUNet(self.shape, self.inputs, self.outputs)
-            case UNetShape():
-                timed = self.method == "flow"
-                network = UNet(self.shape, self.inputs, self.outputs, wraps=self.wraps, timed=timed)
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.method == "flow":
-            return Flow(network, self.outputs, self.sampling_steps)
-        return Regression(network, bounded=self.bounded)
+    def _beyond_prior(self, condition: Condition, maps: Tensor) -> Tensor:
+        return (maps - condition.inputs[:, -1:]) / self.scale
 
+    def _residual(self, condition: Condition) -> Condition:
+        return condition._replace(
+            measured=self._beyond_prior(condition, condition.measured) * condition.known
+        )
 
-def design_for(settings: RunSettings, *, inputs: int, outputs: int, wraps: bool, bounded: bool) -> Design:
-    return Design(
-        method="flow" if settings.model == "srflow" else "regression",
-        shape=SHAPES[settings.model, settings.size],
-        inputs=inputs,
-        outputs=outputs,
-        wraps=wraps,
-        bounded=bounded,
-        sampling_steps=settings.sampling_steps,
-    )
+    def predict(self, condition: Condition, noise: torch.Generator) -> Tensor:
+        channels = []
+        for own in torch.split(condition.inputs[:, self.shared :], PRIOR_CHANNELS, dim=1):
+            one = condition._replace(inputs=join(condition.inputs[:, : self.shared], own))
+            channels.append(own[:, -1:] + self.scale * self.learner.predict(self._residual(one), noise))
+        maps = join(*channels).clamp(0, 1) if self.bounded else join(*channels)
+        return condition.inject(maps) if self.injection else maps
+
+    def loss(
+        self, condition: Condition, target: Tensor, settings: RunSettings, progress: float = 0
+    ) -> Tensor:
+        return self.learner.loss(
+            self._residual(condition), self._beyond_prior(condition, target), settings, progress
+        )

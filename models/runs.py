@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from radioloom.errors import InputError
-from radioloom.models.predictors import Design, Learner, MeanMap
+from radioloom.models.designs import Design
+from radioloom.models.predictors import Learner, MeanMap
 from radioloom.models.task import Scale, TaskSettings
 from radioloom.settings import Settings
 
@@ -38,6 +39,8 @@ class Description(Settings):
     seed: int
     trained_on: list[dict[str, Any]]
     """The ground or hours of the training split."""
+    store_parameters: dict[str, Any] = Field(default_factory=dict)
+    """The radio settings of the first training store, which `radioloom predict` starts from."""
     provenance: dict[str, Any]
     """How the run was made. Predictions do not depend on it."""
 
@@ -57,7 +60,9 @@ def save_run(folder: Path, run: Run, curves: Sequence[Mapping[str, float]]) -> N
             save({key: value.contiguous() for key, value in module.state_dict().items()})
         )
     with (folder / _CURVES).open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(curves[0]), lineterminator="\n")
+        writer = csv.DictWriter(
+            file, list({key: 0 for point in curves for key in point}), lineterminator="\n"
+        )
         writer.writeheader()
         writer.writerows(curves)
 
@@ -67,7 +72,7 @@ def is_run(folder: Path) -> bool:
     return {path.name for path in folder.iterdir()} == {_DESCRIPTION, _WEIGHTS, _MEAN_MAP, _CURVES}
 
 
-def load_run(folder: Path) -> Run:
+def load_run(folder: Path, sampling_steps: int | None = None) -> Run:
     """A trained run, on the CPU and ready to predict."""
     if not (folder / _DESCRIPTION).is_file():
         raise InputError(f"{folder} is not a run: it has no {_DESCRIPTION}. `radioloom train` writes one.")
@@ -76,7 +81,11 @@ def load_run(folder: Path) -> Run:
         if (found := content.pop(_FORMAT_KEY)) > FORMAT:
             raise InputError(f"{folder} has run format {found}. Upgrade radioloom.")
         description = Description.model_validate(content)
-        learner = description.design.build().eval()
+        design = description.design
+        if sampling_steps and not design.draws_samples:
+            raise InputError(f"{folder} holds {description.model}, which has no sampling steps.")
+        steps = sampling_steps or design.sampling_steps
+        learner = design.model_copy(update={"sampling_steps": steps}).build().eval()
         learner.load_state_dict(load_file(folder / _WEIGHTS))
         return Run(description, learner, MeanMap(load_file(folder / _MEAN_MAP)["mean"]))
     except (

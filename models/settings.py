@@ -1,5 +1,6 @@
 """What to train and how. docs/training.md describes each key."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,18 +8,25 @@ from pydantic import Field, model_validator
 from radioloom.settings import Settings
 
 Data = Literal["beam_maps", "spectrum"]
-ModelName = Literal["transunet", "srflow", "unet"]
+ModelName = Literal[
+    "transunet", "srflow", "unet", "radiounet", "radiownet", "rmegan", "deepae", "radiodiff", "rmdm"
+]
 Size = Literal["small", "paper"]
 Inputs = Literal["geometry", "paper"]
+Positions = Literal["known", "unknown"]
 
-# The data that each model can learn from. The first is its default.
-_DATA: dict[str, tuple[Data, ...]] = {
-    "transunet": ("beam_maps",),
-    "srflow": ("spectrum",),
-    "unet": ("beam_maps", "spectrum"),
+OWN_DATA: dict[str, Data] = {"transunet": "beam_maps", "srflow": "spectrum"}
+"""The other models are baselines, which learn from either kind."""
+
+_PAPER = {
+    "crop_cells": None,
+    "optimizer": "adamw",
+    "learning_rate": 1e-4,
+    "warmup_share": 0,
+    "threads": None,
+    "prior": False,
+    "sampling_steps": 50,
 }
-
-_PAPER = {"crop_cells": None, "optimizer": "adamw", "learning_rate": 1e-4, "warmup_share": 0, "threads": None}
 _PLAIN_LOSS = {"laplacian_weight": 0, "edge_weight": 0}
 _RECIPES: dict[tuple[Data, Size], dict[str, Any]] = {
     ("beam_maps", "small"): {
@@ -32,7 +40,7 @@ _RECIPES: dict[tuple[Data, Size], dict[str, Any]] = {
     ("spectrum", "small"): dict(
         _PLAIN_LOSS, steps=1200, batch_size=8, crop_cells=64, learning_rate=0.015, weight_decay=0.1
     ),
-    ("spectrum", "paper"): dict(_PAPER | _PLAIN_LOSS, epochs=200, batch_size=4, sampling_steps=50),
+    ("spectrum", "paper"): dict(_PAPER | _PLAIN_LOSS, epochs=200, batch_size=4, patience=20),
 }
 
 
@@ -43,12 +51,22 @@ class RunSettings(Settings):
     data: Data
     size: Size = "small"
     inputs: Inputs = "geometry"
+    prior: bool = True
+    positions: Positions = "known"
+    max_tilt_deg: float = Field(3, ge=0, le=90)
+    """How far from its nominal direction the fitted formula looks for each dish's axis."""
+    injection: bool = True
+    vit_weights: Path | None = None
     spectrum_target: Literal["power_dbw", "fused_power_dbw"] = "power_dbw"
 
     steps: int | None = Field(None, ge=1)
     epochs: int | None = Field(None, ge=1)
     minutes: float | None = Field(None, gt=0)
     """Train for this long instead of for `steps` or `epochs`."""
+    cpu_seconds: float | None = Field(None, gt=0)
+    """Or for this much processor time, validation left out. Other work on the machine does not count."""
+    patience: int | None = Field(None, ge=1)
+    """Stop after so many points of the curves without a better one, and keep the best one's weights."""
     batch_size: int = Field(ge=1, le=4096)
     crop_cells: int | None = Field(ge=16)
     whole_every: int | None = Field(None, ge=2)
@@ -64,6 +82,8 @@ class RunSettings(Settings):
     sampling_steps: int = Field(2, ge=1)
     threads: int | None = Field(1, ge=1, le=1024)
     """The small networks gain little from a second, and lose much when other work holds its core."""
+    devices: int = Field(1, ge=1, le=64)
+    """GPUs or, without one, processes. They share each batch."""
     loader_workers: int = Field(0, ge=0, le=64)
 
     @model_validator(mode="wrap")
@@ -72,7 +92,7 @@ class RunSettings(Settings):
         if not isinstance(given, dict):
             return validate(given)
         # An unknown model or size gets some recipe too, so that it is the only fault reported.
-        data = given.get("data", _DATA.get(str(given.get("model")), ("beam_maps",))[0])
+        data = given.get("data", OWN_DATA.get(str(given.get("model")), "beam_maps"))
         size: Size = "paper" if given.get("size") == "paper" else "small"
         recipe = _RECIPES["spectrum" if data == "spectrum" else "beam_maps", size]
         if given.get("steps") is not None or given.get("epochs") is not None:
@@ -81,10 +101,25 @@ class RunSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.data not in _DATA[self.model]:
-            raise ValueError(f"{self.model} learns from {' or '.join(_DATA[self.model])}, not {self.data}")
+        if self.data != OWN_DATA.get(self.model, self.data):
+            raise ValueError(f"{self.model} learns from {OWN_DATA[self.model]}, not {self.data}")
+        if self.positions == "unknown" and self.data != "spectrum":
+            raise ValueError("positions: unknown is for spectrum data")
+        if not self.injection and self.model != "srflow":
+            raise ValueError("only srflow can go without injection")
+        if self.vit_weights and (self.model, self.size) != ("transunet", "paper"):
+            raise ValueError("vit_weights fit only transunet at size: paper")
+        if self.batch_size % self.devices:
+            raise ValueError(
+                f"a batch_size of {self.batch_size} does not divide among {self.devices} devices"
+            )
+        if self.minutes and self.cpu_seconds:
+            raise ValueError("give minutes or cpu_seconds, not both")
         if self.steps and self.epochs:
             raise ValueError("give steps or epochs, not both")
-        if not (self.steps or self.epochs or self.minutes):
+        if not (self.steps or self.epochs or self.minutes or self.cpu_seconds):
             raise ValueError("give steps, epochs or minutes")
         return self
+
+    def input_files(self) -> list[Path]:
+        return [self.vit_weights] if self.vit_weights else []

@@ -1,6 +1,6 @@
 """From one constellation's measurements and the emitters' positions to the power in every cell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import xarray as xr
 
 from radioloom.arrays import BoolArray, FloatArray, IntArray
 from radioloom.jit import kernel
+from radioloom.models.interpolation import inverse_distance, kriging, unit_vectors
 from radioloom.models.task import Key, Sample, Scale, Scales, Task, View, edges_of
 
 _EQUATORIAL_RADIUS_KM = 6378.137
@@ -141,7 +142,11 @@ class SpectrumTask(Task):
         top, left, height, width = self._crop(key, rng, crop_cells)
         around = self.layout["grid"][1]
         rows, columns = slice(top, top + height), (left + np.arange(width)) % around
-        target = scales["target"].apply(self.read_db(key)[:, rows].take(columns, axis=2))
+
+        def cut(maps: FloatArray) -> FloatArray:
+            return np.asarray(maps[:, rows].take(columns, axis=2))
+
+        target = scales["target"].apply(cut(self.read_db(key)))
 
         def scatter(who: str, values: FloatArray) -> FloatArray:
             """Each value in its cell; the largest where several share one."""
@@ -158,12 +163,41 @@ class SpectrumTask(Task):
         measured = np.where(known, target, 0)
         # H, R and E of Eq. 2, and the mask S of Eq. 18.
         sparse = [measured[0], scatter("emitter", altitudes), scatter("observer", eirp), known[0]]
-        geometry = self.settings.inputs == "geometry"
-        inputs = np.zeros((height, width, len(sparse) + geometry * (_RINGS + 1)), np.float32)
-        inputs[..., : len(sparse)] = np.stack(sparse, axis=-1)
-        if geometry:
-            self._geometry(key, rows, columns, altitudes, inputs[..., len(sparse) :])
+        located, last = self.settings.positions == "known", []
+        if not located:
+            sparse[1] = np.zeros_like(sparse[1])
+        if self.settings.prior:
+            physics = cut(self._physics(key) if located else self._kriged(key)[None])
+            prior = scales["target"].apply(physics[-1])
+            doubt = np.log(np.maximum(physics[0], 1)) / 4 if located else np.zeros_like(prior)
+            # What the prior misses replaces the EIRP, which a receiver cannot read.
+            sparse[2], last = 10 * (measured[0] - prior) * known[0], [doubt, prior]
+        rings = (_RINGS + 1) * (located and self.settings.inputs == "geometry")
+        inputs = np.zeros((height, width, len(sparse) + rings + len(last)), np.float32)
+        for channel, values in (*enumerate(sparse), *enumerate(last, len(sparse) + rings)):
+            inputs[..., channel] = values
+        if rings:
+            self._geometry(key, rows, columns, altitudes, inputs[..., len(sparse) : len(sparse) + rings])
         return Sample(inputs.transpose(2, 0, 1), known, measured, target)
+
+    def _interpolate(self, key: Key, method: Callable[..., FloatArray]) -> FloatArray:
+        """A map in dBW from the observers' cells, whose values every predictor is given."""
+        tables = self.tables[key.store]
+        rows, columns = np.unique(np.stack(self._cells(key, "observer")[1:]), axis=1)
+        cells = unit_vectors(tables["lat"][:, None], tables["lon"])
+        if not rows.size:
+            return np.full(cells.shape[:2], self.layout["noise_floor_dbw"], np.float32)
+        return method(cells, cells[rows, columns], self.read_db(key)[0, rows, columns])
+
+    def _kriged(self, key: Key) -> FloatArray:
+        """It stands in for the fitted formula where the emitters' positions are unknown."""
+        return self._kept("kriging", key, lambda: self._interpolate(key, kriging))
+
+    def baselines(self, key: Key, scales: Scales) -> dict[str, FloatArray]:
+        maps_dbw = {"idw": self._interpolate(key, inverse_distance), "kriging": self._kriged(key)}
+        if self.settings.positions == "known" and key.store in self.physics:
+            maps_dbw["formula"] = self._physics(key)[1]
+        return {name: scales["target"].apply(map_dbw[None]) for name, map_dbw in maps_dbw.items()}
 
     def _geometry(
         self, key: Key, rows: slice, columns: IntArray, altitudes: FloatArray, out: FloatArray

@@ -1,18 +1,21 @@
 """A task turns stores into samples: a network's inputs, the cells that are known, and the target."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 
-from radioloom.arrays import BoolArray, FloatArray
+from radioloom.arrays import BoolArray, FloatArray, IntArray
 from radioloom.errors import InputError
-from radioloom.models.settings import Data, Inputs
+from radioloom.jit import kernel
+from radioloom.models.settings import Data, Inputs, Positions
 from radioloom.settings import Settings
 
-_CACHE_BYTES = 3 << 29
+Physics = Callable[[tuple[int, ...]], FloatArray]
+"""What physics says of the sample at a position in one store, as (channel, row, column). Tasks say which."""
 
 
 class Scale(Settings):
@@ -41,6 +44,9 @@ class TaskSettings(Settings):
     data: Data
     inputs: Inputs
     target: str
+    prior: bool = False
+    positions: Positions = "known"
+    max_tilt_deg: float = 3
 
 
 class Key(NamedTuple):
@@ -51,8 +57,14 @@ class Key(NamedTuple):
     """Along the target's leading dimensions."""
 
 
+PRIOR_CHANNELS = 2
+
+
 class Sample(NamedTuple):
-    """Arrays of shape (channel, row, column)."""
+    """Arrays of shape (channel, row, column).
+
+    With a prior, the inputs end in `PRIOR_CHANNELS` for each channel of the target: a hint, then the prior.
+    """
 
     inputs: FloatArray
     known: BoolArray
@@ -86,6 +98,14 @@ def edges_of(centres: xr.DataArray) -> tuple[float, float]:
     return low - half, high + half
 
 
+@kernel
+def _unpack(packed: IntArray, step_db: float, missing: int) -> FloatArray:
+    values_db = np.empty(packed.size, np.float32)
+    for i in range(packed.size):
+        values_db[i] = np.nan if packed[i] == missing else packed[i] * step_db
+    return values_db
+
+
 def _same(one: Any, other: Any) -> bool:
     if isinstance(one, str):
         return bool(one == other)
@@ -99,32 +119,69 @@ class Task(ABC):
     """Whether targets are clipped to [0, 1]."""
     table_names: ClassVar[tuple[str, ...]]
     """The small variables that samples are built from."""
+    cache_bytes = 3 << 29
+    """How much of each kind of map stays in memory."""
 
-    def __init__(self, settings: TaskSettings, stores: Mapping[str, xr.Dataset]) -> None:
-        self.settings, self.stores = settings, dict(stores)
+    def __init__(
+        self, settings: TaskSettings, stores: Mapping[str, xr.Dataset], physics: Mapping[str, Physics]
+    ) -> None:
+        """`physics` is by store. A prior needs it, and so do the baselines that come from it."""
+        self.settings, self.stores, self.physics = settings, dict(stores), physics
         for name, store in stores.items():
             if missing := [key for key in (settings.target, *self.table_names) if key not in store]:
                 raise InputError(f"The store {name} has no {', '.join(missing)}.")
         self.tables = {
             name: {key: store[key].values for key in self.table_names} for name, store in stores.items()
         }
-        self._cache: dict[Key, FloatArray] = {}
+        self._caches: dict[str, dict[Key, FloatArray]] = {}
         first = next(iter(stores))
         self.layout = self._layout_of(stores[first])
         self.require_layout(self.layout, f"the store {first}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_cache": {}}
+        return self.__dict__ | {"_caches": {}}
+
+    def variant(self, settings: TaskSettings) -> Self:
+        """The same stores and target with other inputs. The two tasks share what they keep in memory."""
+        other = copy.copy(self)
+        other.settings, other._caches = settings, self._caches
+        return other
+
+    def _kept(self, kind: str, key: Key, make: Callable[[], FloatArray]) -> FloatArray:
+        cache = self._caches.setdefault(kind, {})
+        if key in cache:
+            return cache[key]
+        values = make()
+        if len(cache) * values.nbytes < self.cache_bytes:
+            cache[key] = values
+        return values
+
+    def _physics(self, key: Key) -> FloatArray:
+        if key.store not in self.physics:
+            raise InputError(
+                f"The store {key.store} does not hold its antenna patterns, so it has no prior. "
+                "Train with --no-prior."
+            )
+        return self._kept("physics", key, lambda: self.physics[key.store](key.position))
+
+    def _is_free(self, name: str) -> bool:
+        """Whether a model serves any value of this part of the layout."""
+        return False
 
     def require_layout(self, layout: Mapping[str, Any], owner: str) -> None:
         """Refuse stores whose maps mean something other than `owner`'s."""
         for name, store in self.stores.items():
             own = self._layout_of(store)
             for key, wanted in layout.items():
-                if not _same(own[key], wanted):
+                if not (self._is_free(key) or _same(own[key], wanted)):
                     short = np.size(wanted) <= 2
                     values = f" is {own[key]}, not {wanted}" if short else " differs"
                     raise InputError(f"The store {name} does not fit {owner}: its {key}{values}.")
+
+    def has_beams_of(self, layout: Mapping[str, Any]) -> bool:
+        """Whether each channel of every store's target means what it does in this layout."""
+        layouts = map(self._layout_of, self.stores.values())
+        return all(_same(own[key], layout[key]) for own in layouts for key in layout if self._is_free(key))
 
     def keys(self, labels: Mapping[str, Collection[str]]) -> list[Key]:
         """The samples of these scenes or frames of each store."""
@@ -137,14 +194,19 @@ class Task(ABC):
         return keys
 
     def read_db(self, key: Key) -> FloatArray:
-        """A stored target, as (channel, row, column). The first 1.5 GiB stay in memory."""
-        if key in self._cache:
-            return self._cache[key]
-        stored = self.stores[key.store].variables[self.settings.target][key.position].values
-        values: FloatArray = stored.astype(np.float32).reshape(-1, *stored.shape[-2:])
-        if len(self._cache) * values.nbytes < _CACHE_BYTES:
-            self._cache[key] = values
-        return values
+        """A stored target, as (channel, row, column). It may be packed still, or unpacked by xarray."""
+
+        def read() -> FloatArray:
+            variable = self.stores[key.store].variables[self.settings.target]
+            stored = variable[key.position].values
+            shape = (-1, *stored.shape[-2:])
+            if stored.dtype == np.int16:
+                stored = _unpack(
+                    stored.ravel(), variable.attrs["scale_factor"], int(variable.attrs["_FillValue"])
+                )
+            return np.asarray(stored, np.float32).reshape(shape)
+
+        return self._kept("target", key, read)
 
     @abstractmethod
     def _layout_of(self, store: xr.Dataset) -> dict[str, Any]:
@@ -169,6 +231,10 @@ class Task(ABC):
         """The whole sample as stored or, given `rng`, a random variant of it to train on."""
 
     @abstractmethod
+    def baselines(self, key: Key, scales: Scales) -> dict[str, FloatArray]:
+        """Whole normalised maps from the methods that do not learn, by name."""
+
+    @abstractmethod
     def cell_weights(self, key: Key, sample: Sample) -> FloatArray:
         """How much each cell of a whole sample counts in errors in dB."""
 
@@ -184,12 +250,16 @@ class Task(ABC):
     def view(self) -> View: ...
 
     def mean_map(self, keys: Sequence[Key], scales: Scales) -> FloatArray:
-        """Each cell's mean over the samples in which it has a value, or else the mean of all cells."""
+        """Each cell's mean over the samples in which it has a value, or else the mean of all cells.
+
+        Where the stores' beams differ, it is one map for all beams.
+        """
+        pooled = not self.has_beams_of(self.layout)
         first, valid = self.truth(keys[0], scales)
-        total, count = np.zeros(first.shape), np.zeros(valid.shape)
+        total, count = np.zeros(valid.shape if pooled else first.shape), np.zeros(valid.shape)
         for key in keys:
             target, valid = self.truth(key, scales)
-            total += target
+            total += target.mean(axis=0) if pooled else target
             count += valid
         overall = total.sum(axis=(1, 2), keepdims=True) / count.sum()
         mean: FloatArray = np.where(count > 0, total / np.maximum(count, 1), overall).astype(np.float32)

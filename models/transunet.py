@@ -91,7 +91,7 @@ class _Bottleneck(nn.Module):
 
 
 def _decoder_conv(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(blocks.Conv3x3(inputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(blocks.Conv(inputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 class TransUNet(nn.Module):
@@ -125,7 +125,7 @@ class TransUNet(nn.Module):
             nn.Sequential(_decoder_conv(before + skip, width), _decoder_conv(width, width))
             for before, width, skip in zip(decoder, decoder[1:], (widths[2], widths[1], 0, 0), strict=False)
         )
-        self.head = blocks.Conv3x3(decoder[-1], outputs)
+        self.head = blocks.Conv(decoder[-1], outputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
         maps = self.stem(blocks.pad_to_multiple(inputs, 16, wraps=False))

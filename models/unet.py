@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from radioloom.models import blocks
@@ -19,6 +18,8 @@ class UNetShape(Settings):
     layers: int
     window: int | None
     """Attention stays in squares of this many tokens a side, so that crops and whole maps behave alike."""
+    fourier: bool = False
+    """RadioDiff's filter, on the coarsest features."""
 
 
 class UNet(nn.Module):
@@ -33,6 +34,7 @@ class UNet(nn.Module):
         channels = inputs + outputs * timed
         self.encoder = blocks.Encoder(channels, widths, stride=shape.stride, blocks=shape.blocks, wraps=wraps)
         self.time = blocks.TimeEmbedding(deepest) if timed else None
+        self.filter = blocks.FourierFilter(deepest) if shape.fourier else nn.Identity()
         self.extractor = nn.Sequential(
             nn.Conv2d(inputs, widths[0], shape.stride, stride=shape.stride),
             nn.ReLU(inplace=True),
@@ -50,12 +52,12 @@ class UNet(nn.Module):
         maps = condition = blocks.pad_to_multiple(condition, self.multiple, wraps=self.wraps)
         if x_t is not None:
             x_t = blocks.pad_to_multiple(x_t, self.multiple, wraps=self.wraps)
-            maps = blocks.maps_of(torch.cat([blocks.cells_of(condition), blocks.cells_of(x_t)], dim=-1))
+            maps = blocks.join(condition, x_t)
         *skips, deepest = self.encoder(maps)
         if self.time:
             deepest = deepest + self.time(t)
         window = self.shape.window
-        tokens = blocks.to_tokens(deepest, window)
+        tokens = blocks.to_tokens(self.filter(deepest), window)
         context = self.context_norm(blocks.to_tokens(self.extractor(condition), window))
         for layer in self.attention:
             tokens = layer(tokens, context)

@@ -1,18 +1,26 @@
-"""The evaluate stage: a run's scores beside the mean map's, and a picture."""
+"""The evaluate stage: a run's scores beside those of the baselines that do not learn, and a picture."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from radioloom.errors import InputError
-from radioloom.models.evaluation import Scoreboard, default_device, predict_each
-from radioloom.models.loader import open_task
+from radioloom.models.evaluation import (
+    Outcome,
+    Scoreboard,
+    count_flops,
+    default_device,
+    latency_ms,
+    predict_each,
+)
+from radioloom.models.loader import collate
 from radioloom.models.memory import reuse_freed_memory
-from radioloom.models.predictors import Flow, Predictor
-from radioloom.models.runs import Description, load_run
-from radioloom.models.task import labels_of
+from radioloom.models.predictors import MeanMap, Predictor
+from radioloom.models.runs import Description, Run, load_run
+from radioloom.models.task import Key, Task, labels_of
 from radioloom.pipeline.outputs import staged_file, write_json
 from radioloom.pipeline.params import Params
+from radioloom.pipeline.priors import task_with_physics
 from radioloom.pipeline.splits import (
     Stores,
     fingerprint,
@@ -35,19 +43,16 @@ def evaluate(
     splits_file: Path | None = None,
     picture: Path | None = None,
     sampling_steps: int | None = None,
+    latency: bool = False,
 ) -> dict[str, Any]:
     """Score a run on these stores or, given none, the workspace's. Returns what it writes to `output`."""
     require_own_json(output, "mean_map", "a run's metrics")
     if picture and picture.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"The picture {picture} must end in .png, .pdf or .svg.")
-    run = load_run(run_folder)
+    run = load_run(run_folder, sampling_steps)
     description = run.description
-    if sampling_steps:
-        if not isinstance(run.learner, Flow):
-            raise InputError(f"{run_folder} holds {description.model}, which has no sampling steps.")
-        run.learner.steps = sampling_steps
     stores = open_stores(paths, params, description.task.data)
-    task = open_task(description.task, stores)
+    task = task_with_physics(description.task, stores)
     task.require_layout(description.layout, f"the run {run_folder}")
 
     if split == "all":
@@ -64,28 +69,18 @@ def evaluate(
             "--split all to score them as not held out."
         )
 
-    reuse_freed_memory()
-    device = default_device()
-    predictors: dict[str, Predictor] = {
-        description.model: run.learner.to(device),
-        "mean_map": run.mean_map.to(device),
-    }
     rows = _PICTURE_ROWS[description.task.data]
     # Evenly spaced, never chosen by their scores.
     shown = {keys[(2 * row + 1) * len(keys) // (2 * rows)] for row in range(rows)}
-    board, outcomes = Scoreboard(description.scales), []
-    for outcome in predict_each(predictors, task, keys, description.scales, description.seed, device):
-        board.add(outcome)
-        if outcome.key in shown:
-            outcomes.append(outcome)
-
-    metrics: dict[str, Any] = board.result(description.model)
+    board, outcomes = score(run, task, keys, shown=shown)
+    model, *baselines = board.names
+    metrics: dict[str, Any] = {**board.result(model), **{name: board.result(name) for name in baselines}}
     metrics |= {
-        "mean_map": board.result("mean_map"),
         "share_in_window": board.share_in_window,
         "samples": len(keys),
         "samples_trained_on": len(seen),
         "held_out": not seen,
+        **cost(run, task, keys[0], latency=latency),
     }
     if picture:
         from radioloom.models.pictures import draw_predictions
@@ -94,6 +89,41 @@ def evaluate(
             draw_predictions(work, outcomes, description.model, description.scales["target"], task.view())
     write_json(output, metrics)
     return metrics
+
+
+def score(
+    run: Run, task: Task, keys: Sequence[Key], *, baselines: bool = True, shown: Collection[Key] = ()
+) -> tuple[Scoreboard, list[Outcome]]:
+    """The scores of the run and then of the baselines, and the maps of the samples in `shown`."""
+    reuse_freed_memory()
+    description, device = run.description, default_device()
+    task, scales = task.variant(description.task), description.scales
+    predictors: dict[str, Predictor] = {description.model: run.learner.to(device)}
+    if baselines:
+        mean = run.mean_map.mean.to(device)
+        predictors["mean_map"] = MeanMap(
+            mean if task.has_beams_of(description.layout) else mean.mean(0, True)
+        )
+    board, outcomes = Scoreboard(scales), []
+    for outcome in predict_each(
+        predictors, task, keys, scales, description.seed, device, baselines=baselines
+    ):
+        board.add(outcome)
+        if outcome.key in shown:
+            outcomes.append(outcome)
+    return board, outcomes
+
+
+def cost(run: Run, task: Task, key: Key, *, latency: bool) -> dict[str, float]:
+    """What the networks take for one whole sample, its inputs given."""
+    device = default_device()
+    condition, _ = collate([task.variant(run.description.task).sample(key, run.description.scales)], device)
+    learner = run.learner.to(device)
+    return {
+        "parameters": sum(weights.numel() for weights in learner.parameters()),
+        "flops": count_flops(learner, condition),
+        **({"latency_ms": latency_ms(learner, condition)} if latency else {}),
+    }
 
 
 def _test_labels(

@@ -57,7 +57,8 @@ def fingerprints(params: Params) -> dict[str, dict[str, str]]:
     for name, run in params.runs.items():
         stores = list(params.cities if run.data == "beam_maps" else params.scenarios)
         used["split", name] = stores, getattr(params.splits, run.data), seed, scenes, models
-        used["train", name] = run, seed, models
+        physics = beams if run.data == "beam_maps" else orbits
+        used["train", name] = run, _contents(run.input_files()), seed, models, physics
 
     hashes: dict[str, dict[str, str]] = {"pictures": {"code": _digest(shared)}}
     for (stage, name), inputs in used.items():

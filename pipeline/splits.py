@@ -61,7 +61,15 @@ def open_stores(paths: Sequence[Path], params: Params, kind: Data) -> dict[str, 
     if not named:
         section = "cities" if kind == "beam_maps" else "scenarios"
         raise InputError(f"Name the stores, or pass --params with a file that lists {section}.")
-    return {name: open_store(path, kind) for name, path in named.items()}
+    return {name: _open_packed(path, kind) for name, path in named.items()}
+
+
+def _open_packed(path: Path, kind: Data) -> xr.Dataset:
+    """Beam maps stay int16. Tasks unpack them in single precision, which is faster than xarray's double."""
+    store = open_store(path, kind)
+    if kind == "beam_maps":
+        store["path_gain_db"] = xr.open_zarr(path, chunks=None, mask_and_scale=False)["path_gain_db"].variable
+    return store
 
 
 def fingerprint(store: xr.Dataset) -> str:

@@ -1,16 +1,47 @@
 """The train stage: stores in, a run's folder out."""
 
+import hashlib
+import json
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+import xarray as xr
 
 from radioloom.errors import InputError
-from radioloom.models.memory import reuse_freed_memory
 from radioloom.models.settings import RunSettings
-from radioloom.pipeline.outputs import staged_folder
+from radioloom.models.task import Task, TaskSettings
+from radioloom.pipeline.outputs import file_sha256, staged_folder
 from radioloom.pipeline.params import Params
-from radioloom.pipeline.splits import PARTS, fingerprint, make_splits, open_stores, read_splits
+from radioloom.pipeline.splits import PARTS, Splits, fingerprint, make_splits, open_stores, read_splits
 from radioloom.seeds import derive_seed
+
+Report = Callable[[dict[str, float]], None]
+
+
+def silent(point: dict[str, float]) -> None:
+    """A report that shows nothing."""
+
+
+def task_settings(settings: RunSettings) -> TaskSettings:
+    target = "path_gain_db" if settings.data == "beam_maps" else settings.spectrum_target
+    return TaskSettings(target=target, **settings.model_dump(include=set(TaskSettings.model_fields)))
+
+
+def prepare(
+    paths: Sequence[Path], params: Params, settings: RunSettings, splits_file: Path | None = None
+) -> tuple[Task, Splits]:
+    """The task on these stores or, given none, the workspace's, and its splits."""
+    stores = open_stores(paths, params, settings.data)
+    if splits_file:
+        splits = read_splits(splits_file, stores, settings.data)
+    else:
+        splits = make_splits(stores, settings.data, params.splits, params.seed)
+    # Only now, so that wrong stores and splits fail without waiting for torch.
+    from radioloom.pipeline.priors import task_with_physics
+
+    return task_with_physics(task_settings(settings), stores), splits
 
 
 def train(
@@ -20,58 +51,81 @@ def train(
     settings: RunSettings,
     *,
     splits_file: Path | None = None,
-    report: Callable[[dict[str, float]], None] = lambda point: None,
+    report: Report = silent,
 ) -> None:
     """Train on these stores or, given none, the workspace's. `report` gets each point of the curves."""
-    stores = open_stores(paths, params, settings.data)
-    if splits_file:
-        splits = read_splits(splits_file, stores, settings.data)
-    else:
-        splits = make_splits(stores, settings.data, params.splits, params.seed)
+    train_on(*prepare(paths, params, settings, splits_file), output, settings, params.seed, report)
 
-    # Only now, so that wrong stores and splits fail without waiting for torch.
+
+def train_on(
+    task: Task, splits: Splits, output: Path, settings: RunSettings, seed: int, report: Report = silent
+) -> None:
+    """The same, on a task that several runs may share. An unfinished run of the same kind is taken up."""
     import torch
 
-    from radioloom.models import loader, predictors, runs, training
-    from radioloom.models.task import TaskSettings
+    from radioloom.models import designs, loader, predictors, pretrained, runs, training
+    from radioloom.models.memory import reuse_freed_memory
 
     reuse_freed_memory()
-    target = "path_gain_db" if settings.data == "beam_maps" else settings.spectrum_target
-    task = loader.open_task(TaskSettings(data=settings.data, inputs=settings.inputs, target=target), stores)
-    keys = {part: task.keys(splits.labels(part)) for part in PARTS}
+    task = task.variant(task_settings(settings))
+    stores, keys = task.stores, {part: task.keys(splits.labels(part)) for part in PARTS}
     if empty := [part for part in PARTS if not keys[part]]:
         raise InputError(f"The {empty[0]} split of {', '.join(stores)} has no samples.")
 
     with staged_folder(output, "a radioloom run", runs.is_run) as work:
+        work.rmdir()  # Until the end, so that a kill leaves only the checkpoint.
         scales = task.fit_scales(keys["train"])
-        mean_map = predictors.MeanMap(torch.from_numpy(task.mean_map(keys["train"], scales)))
-        first = task.sample(keys["train"][0], scales)
-        design = predictors.design_for(
+        mean_map = task.mean_map(keys["train"], scales)
+        batches = loader.TrainingBatches(task, keys["train"], scales, settings, seed)
+        condition, target = batches[0]
+        design = designs.design_for(
             settings,
-            inputs=len(first.inputs),
-            outputs=len(first.target),
+            inputs=condition.inputs.shape[1],
+            outputs=target.shape[1],
             wraps=task.wraps,
             bounded=task.bounded,
         )
-        torch.manual_seed(derive_seed(params.seed, "training"))
+        torch.manual_seed(derive_seed(seed, "training"))
         learner = design.build()
-        batches = loader.TrainingBatches(task, keys["train"], scales, settings, params.seed)
-        curves = training.fit(learner, batches, keys["val"], report)
+        parameters = settings.model_dump(mode="json")
+        if settings.vit_weights:
+            parameters["vit_weights"] = f"sha256:{file_sha256(settings.vit_weights)}"
+            pretrained.load_vit(learner, settings.vit_weights)
         description = runs.Description(
             model=settings.model,
             design=design,
             task=task.settings,
             layout=task.layout,
             scales=scales,
-            seed=params.seed,
+            seed=seed,
             trained_on=task.coverage(keys["train"]),
+            store_parameters=_radio_parameters(next(iter(stores.values()))),
             provenance={
-                "parameters": settings.model_dump(mode="json"),
-                "steps": curves[-1]["step"],
+                "parameters": parameters,
                 "samples": {part: len(keys[part]) for part in PARTS},
                 "versions": {name: version(name) for name in ("radioloom", "torch", "lightning")},
                 "attribution": {name: store.attrs.get("attribution") for name, store in stores.items()},
                 "test_splits": {fingerprint(stores[name]): splits.stores[name].test for name in stores},
             },
         )
-        runs.save_run(work, runs.Run(description, learner, mean_map), curves)
+        # The mean map stands for the training data, so a checkpoint serves only the very same job.
+        job = json.dumps([description.model_dump(mode="json"), keys["val"]]).encode() + mean_map.tobytes()
+        checkpoint = work.with_name(f".{output.resolve().name}.{hashlib.sha256(job).hexdigest()[:16]}.resume")
+        curves = training.fit(learner, batches, keys["val"], report, checkpoint)
+        description.provenance["steps"] = curves[-1]["step"]
+        work.mkdir()
+        runs.save_run(
+            work, runs.Run(description, learner, predictors.MeanMap(torch.tensor(mean_map))), curves
+        )
+    checkpoint.unlink()
+
+
+def _radio_parameters(store: xr.Dataset) -> dict[str, Any]:
+    recorded = store.attrs["parameters"]
+    if "beam_maps" in recorded:
+        return {section: recorded[section] for section in ("beam_maps", "transmitters")}
+    changes = recorded["scenario"]["transmitter"] or {}
+    transmitter = recorded["spectrum"]["transmitter"] | changes
+    if "pattern" in changes:
+        transmitter["pattern_file"] = changes.get("pattern_file")
+    return {"spectrum": recorded["spectrum"] | {"transmitter": transmitter}}

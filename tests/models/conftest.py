@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from radioloom.models.loader import open_task
 from radioloom.models.task import TaskSettings, labels_of
 from radioloom.pipeline.cli.app import app
+from radioloom.pipeline.priors import task_with_physics
 from radioloom.pipeline.store import open_store
 
 
@@ -54,7 +54,7 @@ def spectrum_store(samples, tmp_path_factory):
 
 def _task(path, data, target):
     store = open_store(path).load()
-    task = open_task(TaskSettings(data=data, inputs="geometry", target=target), {"one": store})
+    task = task_with_physics(TaskSettings(data=data, inputs="geometry", target=target), {"one": store})
     keys = task.keys({"one": labels_of(store)})
     return task, keys, task.fit_scales(keys)
 

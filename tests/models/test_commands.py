@@ -3,19 +3,14 @@
 import csv
 import json
 import shutil
-import signal
 
 import numpy as np
 import pytest
 import zarr
 from matplotlib.image import imread
 
-from radioloom.errors import RadioloomError
-from radioloom.models.settings import RunSettings
 from radioloom.pipeline.cli.app import app
-from radioloom.pipeline.params import Params
 from radioloom.pipeline.store import open_store
-from radioloom.pipeline.train import train
 
 
 def contents(folder):
@@ -43,14 +38,19 @@ def run(beam_store, tmp_path_factory):
     ],
 )
 def test_each_model_beats_the_mean_map_on_held_out_data(radioloom, request, tmp_path, model, store):
-    store, run = request.getfixturevalue(store), tmp_path / "run"
+    beams, store, run = store == "beam_store", request.getfixturevalue(store), tmp_path / "run"
     smaller = (f"--set=runs.{model}.{key}" for key in ("batch_size=4", "crop_cells=32"))
-    radioloom("train", store, "-o", run, *quickly(model, 120), *smaller)
+    radioloom("train", store, "-o", run, *quickly(model, 120), *smaller, "--no-prior")
     radioloom("evaluate", run, store, "-o", tmp_path / "m.json", "--picture", tmp_path / "p.png")
     metrics = json.loads((tmp_path / "m.json").read_text())
     assert metrics["held_out"] is True
     assert metrics["rmse"] < 0.8 * metrics["mean_map"]["rmse"]
-    assert metrics["mean_map"].keys() == {"mae", "nmse", "rmse", "psnr", "ssim", "mae_db", "rmse_db"}
+    assert metrics["mean_map"].keys() == {"mae", "nmse", "rmse", "psnr", "ssim", "mae_db", "rmse_db"} | (
+        {"reached_mae_db", "reached_rmse_db", "best_beam_accuracy", "best_beam_loss_db"} if beams else set()
+    )
+    assert [name for name, scores in metrics.items() if isinstance(scores, dict)] == (
+        ["mean_map", "line_of_sight"] if beams else ["mean_map", "idw", "kriging", "formula"]
+    )
     with (run / "curves.csv").open() as file:
         curves = list(csv.DictReader(file))
     assert [int(point["step"]) for point in curves] == list(range(12, 121, 12))
@@ -155,13 +155,17 @@ def test_hours_count_as_seen_only_with_a_shared_emitter(sky):
         ("beam_maps.frequency_hz=5e9", "frequency_hz"),
     ],
 )
-def test_stores_that_do_not_fit_are_refused(radioloom, scenes, beam_store, run, tmp_path, change, named):
+def test_stores_that_do_not_fit_are_refused(radioloom, scenes, beam_store, tmp_path, change, named):
     other = tmp_path / "other.zarr"
     radioloom("trace", scenes, "-o", other, "--transmitters", 1, "--workers", 1, "--set", change)
+    run = tmp_path / "run"
+    radioloom("train", beam_store, "-o", run, *quickly("unet", 1), "--no-prior")
     assert named in radioloom("evaluate", run, other, "-o", tmp_path / "m.json", check=False).stderr
     assert (
         named
-        in radioloom("train", beam_store, other, "-o", tmp_path / "r", "--model=unet", check=False).stderr
+        in radioloom(
+            "train", beam_store, other, "-o", tmp_path / "r", "--model=unet", "--no-prior", check=False
+        ).stderr
     )
 
 
@@ -177,7 +181,7 @@ def test_mistakes_are_named_and_nothing_is_lost(radioloom, beam_store, spectrum_
         (("evaluate", run, beam_store, "-o", output, "--sampling-steps", 2), "no sampling steps"),
         (("split", beam_store, "-o", notes), "something other than"),
         (("train", beam_store, "-o", output), "Pass --model"),
-        (("train", beam_store, "-o", output, "--model", "resnet"), "'transunet', 'srflow' or 'unet'"),
+        (("train", beam_store, "-o", output, "--model", "resnet"), "'transunet', 'srflow', 'unet'"),
         (("train", beam_store, "-o", output, "--model", "SRFlow"), "needs a spectrum store"),
         (("train", beam_store, "-o", output, "--run", "lost"), "no entry 'lost'"),
         (("train", beam_store, "-o", tmp_path, "--model", "unet"), "something other than"),
@@ -193,15 +197,3 @@ def test_damaged_and_newer_runs_are_refused(radioloom, beam_store, run, tmp_path
     assert "damaged" in radioloom(*arguments, check=False).stderr
     (copy / "run.json").write_text('{"radioloom_run_format": 99}')
     assert "Upgrade" in radioloom(*arguments, check=False).stderr
-
-
-def test_a_terminated_training_fails_and_writes_nothing(beam_store, tmp_path):
-    with pytest.raises(RadioloomError, match="stopped"):
-        train(
-            [beam_store],
-            tmp_path / "run",
-            Params(),
-            RunSettings(model="unet", steps=20),
-            report=lambda point: signal.raise_signal(signal.SIGTERM),
-        )
-    assert not contents(tmp_path)

@@ -6,8 +6,11 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import metrics, transform
 
-from radioloom.models.losses import edge_loss, laplacian_loss, map_loss
-from radioloom.models.metrics import Scores
+from radioloom.models.evaluation import count_flops
+from radioloom.models.loader import Condition
+from radioloom.models.losses import edge_loss, helmholtz_penalty, laplacian_loss, map_loss
+from radioloom.models.metrics import Scores, mean_and_interval
+from radioloom.models.predictors import Regression
 
 
 def pair(seed, shape):
@@ -81,3 +84,38 @@ def test_the_loss_follows_the_papers_equations():
     assert map_loss(*tensors, laplacian_weight=0.02, edge_weight=0.01).item() == pytest.approx(
         total, rel=1e-4
     )
+
+
+def test_best_beam_and_reached_cells_follow_a_hand_count():
+    gain_db = torch.tensor([[-70.0, -75, -160, np.nan, -120], [-73, -71, -80, np.nan, -160]])[None, :, None]
+    target = ((gain_db + 100) / 40).clamp(0, 1).nan_to_num()
+    prediction = torch.tensor([[0.75, 0.8, 0.1, 0, 0], [0.675, 0.725, 0.5, 0, 0.3]])[None, :, None]
+    scores = Scores(40)
+    scores.add(*torch.zeros(2, 1, 1, 12, 12), torch.ones(1, 1, 12, 12))
+    scores.add_beams(prediction, target, gain_db, gain_db > -160)
+    expected = {"best_beam_accuracy": 2 / 3, "best_beam_loss_db": 4 / 3}
+    expected |= {"reached_mae_db": 7 / 6, "reached_rmse_db": (49 / 6) ** 0.5}
+    assert {name: scores.result()[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_interval_over_seeds_is_students():
+    assert mean_and_interval([1.0, 2.0, 3.0]) == pytest.approx((2, 4.3027 / 3**0.5), rel=1e-4)
+    assert mean_and_interval([1.0]) == (1, None)
+
+
+def test_a_plane_wave_escapes_the_helmholtz_penalty():
+    phase, free = torch.arange(40.0).expand(1, 1, 9, 40), torch.ones(1, 1, 9, 40)
+    assert helmholtz_penalty((0.1 * phase).sin(), free) < 1e-4 * helmholtz_penalty((0.2 * phase).sin(), free)
+
+
+def test_flops_count_convolutions_and_attention():
+    class Network(torch.nn.Module):
+        def forward(self, inputs):
+            maps = torch.conv2d(inputs, torch.ones(4, 2, 3, 3), padding=1)
+            return torch.nn.functional.scaled_dot_product_attention(maps, maps, maps)
+
+    zeros = torch.zeros(1, 1, 8, 8)
+    flops = count_flops(
+        Regression(Network(), bounded=False), Condition(torch.ones(1, 2, 8, 8), zeros > 0, zeros)
+    )
+    assert flops == 2 * 64 * 4 * 18 + 4 * 2 * 2 * 8**3

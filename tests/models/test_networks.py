@@ -1,12 +1,17 @@
+import math
+from typing import get_args
+
 import pytest
 import torch
 from pydantic import ValidationError
 
 from radioloom.models import blocks
+from radioloom.models.designs import design_for
+from radioloom.models.learned_baselines import diffusion_sample
 from radioloom.models.loader import Condition
 from radioloom.models.muon import Muon, orthogonalise
-from radioloom.models.predictors import Flow, design_for
-from radioloom.models.settings import RunSettings
+from radioloom.models.predictors import Flow
+from radioloom.models.settings import OWN_DATA, ModelName, RunSettings
 from radioloom.models.training import rate_factor
 
 
@@ -15,8 +20,8 @@ def seeded():
     torch.manual_seed(0)
 
 
-def build(model, size="small", data=None, inputs=4):
-    settings = RunSettings(model=model, size=size, **({"data": data} if data else {}))
+def build(model, size="small", data=None, inputs=4, prior=False):
+    settings = RunSettings(model=model, size=size, prior=prior, **({"data": data} if data else {}))
     globe = settings.data == "spectrum"
     design = design_for(settings, inputs=inputs, outputs=1 if globe else 8, wraps=globe, bounded=not globe)
     return design.build(), design, settings
@@ -29,7 +34,17 @@ def batch(design, rows, columns):
 
 @pytest.mark.parametrize(
     ("model", "data", "inputs", "published"),
-    [("transunet", None, 2, 105e6), ("srflow", None, 4, 6.23e6), ("unet", "spectrum", 4, 6.23e6)],
+    [
+        ("transunet", None, 2, 105e6),
+        ("radiownet", None, 2, 13.3e6),
+        ("srflow", None, 4, 6.23e6),
+        ("unet", "spectrum", 4, 6.23e6),
+        ("radiounet", "spectrum", 4, 10.61e6),
+        ("rmegan", "spectrum", 4, 11.39e6),
+        ("deepae", "spectrum", 4, 8.17e6),
+        ("radiodiff", "spectrum", 4, 32.12e6),
+        ("rmdm", "spectrum", 4, 84.88e6),
+    ],
 )
 def test_paper_sizes_match_the_published_counts_and_use_every_parameter(model, data, inputs, published):
     learner, design, settings = build(model, "paper", data, inputs)
@@ -38,18 +53,21 @@ def test_paper_sizes_match_the_published_counts_and_use_every_parameter(model, d
     assert all(weights.grad.isfinite().all() and weights.grad.any() for weights in learner.parameters())
 
 
-@pytest.mark.parametrize("model", ["transunet", "srflow", "unet"])
-@pytest.mark.parametrize("grid", [(64, 64), (11, 13), (45, 90)])
-def test_any_grid_is_predicted_and_known_cells_are_exact(model, grid):
-    learner, design, settings = build(model)
+@pytest.mark.parametrize("model", get_args(ModelName))
+@pytest.mark.parametrize(
+    ("grid", "data"), [((11, 13), "beam_maps"), ((11, 13), "spectrum"), ((45, 90), "spectrum")]
+)
+def test_any_grid_is_predicted_and_known_cells_are_exact(model, grid, data):
+    data = OWN_DATA.get(model, data)
+    learner, design, settings = build(model, data=data, prior=data == "spectrum")
     condition, target = batch(design, *grid)
     prediction = learner.predict(condition, torch.Generator())
     assert prediction.shape == target.shape
     assert torch.equal(prediction * condition.known, condition.measured)
-    assert learner.loss(condition, target, settings).isfinite()
+    assert all(learner.loss(condition, target, settings, progress).isfinite() for progress in (0, 0.9))
 
 
-@pytest.mark.parametrize("model", ["transunet", "srflow"])
+@pytest.mark.parametrize("model", get_args(ModelName))
 def test_mixed_precision_gives_nearly_the_same_loss(model):
     learner, design, settings = build(model)
     data, losses = batch(design, 32, 32), []
@@ -68,6 +86,37 @@ def test_turning_the_globe_turns_the_prediction(size):
     with torch.no_grad():
         turned = network(condition.roll(64, -1), x_t.roll(64, -1), t)
         torch.testing.assert_close(turned, network(condition, x_t, t).roll(64, -1), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["radiounet", "deepae"])
+def test_the_convolutional_baselines_wrap_too(model):
+    network, condition = build(model, data="spectrum")[0].network, torch.rand(1, 4, 32, 96)
+    with torch.no_grad():
+        turned = network(condition.roll(32, -1))
+        torch.testing.assert_close(turned, network(condition).roll(32, -1), atol=1e-4, rtol=1e-4)
+
+
+def test_the_critic_learns_to_tell_real_maps_from_made_ones():
+    learner, design, settings = build("rmegan")
+    condition, target = batch(design, 32, 32)
+    optimizer = torch.optim.Adam(learner.critic.parameters(), 0.01)
+    for _ in range(25):
+        optimizer.zero_grad()
+        learner.loss(condition, target, settings).backward()
+        optimizer.step()
+    real, made = (
+        learner.critic(blocks.join(condition.inputs, maps)) for maps in (target, learner(condition))
+    )
+    assert real.min() > 0 > made.max()
+
+
+def test_the_diffusion_sampler_carries_noise_to_the_data():
+    def exact(scaled_x_t, t):
+        kept = math.sin(t.item() * math.pi / 2) ** 2
+        return 0.5 + 0.04 * (scaled_x_t - 0.5 * kept) / (0.04 * kept + 1 - kept)
+
+    drawn = diffusion_sample(exact, torch.randn(1, 1, 100, 100), 200)
+    assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((0.5, 0.2), abs=0.01)
 
 
 @pytest.mark.parametrize("window", [None, 2])
@@ -109,6 +158,12 @@ def test_measurements_are_injected_in_training_and_at_every_step():
     assert len(flow.network.shown) == 6
     for scaled_x_t, t in flow.network.shown:
         torch.testing.assert_close(scaled_x_t * condition.known, condition.measured * t)
+
+
+def test_without_injection_the_flow_alone_decides_the_sampled_cells():
+    condition, _ = batch(build("srflow")[1], 16, 16)
+    drawn = Flow(GaussianOracle(), 1, 1, injection=False).predict(condition, torch.Generator())
+    torch.testing.assert_close(drawn, torch.full_like(drawn, 0.5))
 
 
 @pytest.mark.parametrize("shape", [(8, 30), (30, 8)])

@@ -90,9 +90,9 @@ def test_each_edit_outdates_only_the_stages_that_use_it(workspace):
     before = fingerprints()
     assert outdated_by("params.yaml", "--set", "beam_maps.max_depth=3") == set()
     assert outdated_by("code/models/settings.py") == {"split", "train"}
-    assert outdated_by("code/scenes/beams/fan.py") == {"trace", "verify"}
+    assert outdated_by("code/scenes/beams/fan.py") == {"trace", "verify", "train"}
     assert outdated_by("code/scenes/sources/osm_file.py") == {"footprints", "scenes"}
-    assert outdated_by("code/orbits/elements.py") == {"elements", "spectrum"}
+    assert outdated_by("code/orbits/elements.py") == {"elements", "spectrum", "train"}
     assert outdated_by("samples/paper_targets.csv") == {"elements", "spectrum"}
     assert outdated_by("params.yaml", "--set", "transmitters.count=3") == {"trace"}
 

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from radioloom.models.runs import load_run
+from radioloom.models.settings import RunSettings
+from radioloom.models.task import labels_of
+from radioloom.pipeline.evaluate import score
+from radioloom.pipeline.params import Params
+from radioloom.pipeline.predict import predict
+from radioloom.pipeline.priors import task_with_physics
+from radioloom.pipeline.store import open_store
+from radioloom.pipeline.train import train
+
+
+@pytest.fixture(scope="module")
+def runs(beam_store, spectrum_store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    train([beam_store], folder / "beams", Params(), RunSettings(model="transunet", steps=2))
+    for name, keys in (
+        ("sky", {"steps": 30}),
+        ("blind", {"positions": "unknown", "prior": False, "steps": 1}),
+    ):
+        train([spectrum_store], folder / name, Params(), RunSettings(model="srflow", crop_cells=16, **keys))
+    return folder
+
+
+@pytest.fixture
+def frame(spectrum_store, tmp_path, monkeypatch):
+    """A frame of the test split, with its tables as files."""
+    monkeypatch.chdir(tmp_path)
+    frame = open_store(spectrum_store).isel(time=-1)
+    for who in ("observe", "emitter"):
+        names = [name for name in frame if name.startswith(who) and name.endswith(("deg", "km", "dbw"))]
+        frame[names].to_dataframe().to_csv(f"{who}.csv")
+    return frame
+
+
+def test_a_scene_gives_the_maps_that_evaluation_scores(radioloom, runs, scenes, beam_store, tmp_path):
+    store, run = open_store(beam_store), load_run(runs / "beams")
+    radioloom("predict", runs / "beams", scenes / labels_of(store)[1], "-o", tmp_path / "maps.zarr")
+    maps = xr.open_zarr(tmp_path / "maps.zarr")
+    task = task_with_physics(run.description.task, {"city": store})
+    key = task.keys({"city": labels_of(store)[1:2]})[5]
+    _, (outcome,) = score(run, task, [key], shown=[key])
+    expected_db = run.description.scales["target"].invert(outcome.predictions["transunet"][0].numpy())
+    expected_db[np.isnan(store.path_gain_db.values[key.position])] = np.nan
+    np.testing.assert_allclose(maps.path_gain_db[0, 5], expected_db, atol=1e-3)
+    assert all({"units", "long_name"} <= variable.attrs.keys() for variable in maps.variables.values())
+
+
+def test_own_masts_and_codebooks(runs, scenes):
+    params = Params(beam_maps={"codebook": {"oversampling": 2}})
+    maps = predict(runs / "beams", next(scenes.glob("*/")), params, masts=[(3, -4, 30, 90)])
+    assert maps.path_gain_db.shape == (1, 1, 16, 32, 32)
+    assert maps.tx_position_m.values.tolist() == [[[3, -4, 30]]]
+
+
+def test_measurements_give_the_map_and_its_spread(radioloom, runs, frame):
+    for _ in range(2):
+        radioloom(
+            "predict", runs / "sky", "observe.csv", "--emitters=emitter.csv", "-o", "m.zarr", "--samples=3"
+        )
+    maps = xr.open_zarr("m.zarr").load()
+    assert float(((maps.power_dbw - frame.power_dbw) ** 2).mean()) ** 0.5 < 0.3 * float(frame.power_dbw.std())
+    sampled = maps.sel(lat=maps.observer_lat_deg, lon=maps.observer_lon_deg, method="nearest")
+    np.testing.assert_allclose(sampled.power_dbw, frame.observed_power_dbw, atol=1e-4)
+    assert not sampled.spread_db.any() and maps.spread_db.median() > 0
+
+
+def test_a_spreadsheets_table_needs_no_emitters_where_the_run_has_none(runs, frame, tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "lat_deg,lon_deg,power_dbw,eirp_dbw\n10.5,-20,-110,40\n10.5,340,-112,41\n"
+    )
+    (tmp_path / "b.csv").write_text(
+        "Pass 7\n\nLatitude;Longitude;Power (dBW);EIRP dBW\n10,5;-20;-110;40\n;;;\n10,5;340;-112;41"
+    )
+    first, second = (predict(runs / "blind", name).power_dbw for name in ("a.csv", "b.csv"))
+    assert first.equals(second) and np.isfinite(first).all()
+    assert first.sel(lat=10.5, lon=-20, method="nearest") == pytest.approx(-111, abs=1e-4)
+
+
+def test_mistakes_are_named(radioloom, runs, scenes, beam_store, frame, tmp_path):
+    scene, known = next(scenes.glob("*/")), "--emitters=emitter.csv"
+    (tmp_path / "swapped.csv").write_text("lat,lon,power_dbw\n120,10,-110\n")
+    (tmp_path / "dbm.csv").write_text("lat,lon,power_dbm\n12,10,-80\n")
+    for arguments, named in [
+        (("beams", scenes), "Name one"),
+        (("beams", "observe.csv"), "scene's folder"),
+        (("beams", scene, "--mast=1,2"), "EAST_M"),
+        (("beams", scene, "--mast=900,2,10,0"), "at most 64 m"),
+        (("beams", scene, "--samples=2"), "cannot draw"),
+        (("beams", scene, "--set=beam_maps.frequency_hz=5e9"), "frequency_hz"),
+        (("sky", "observe.csv"), "pass --emitters"),
+        (("sky", scene, known), "is a folder"),
+        (("sky", "swapped.csv", known), "line 2: lat_deg is 120"),
+        (("sky", "dbm.csv", known), "power_dbw"),
+        (("blind", "swapped.csv"), "eirp_dbw"),
+        (("blind", "observe.csv", known), "Leave out"),
+    ]:
+        assert (
+            named in radioloom("predict", runs / arguments[0], *arguments[1:], "-o", "m", check=False).stderr
+        )
+    assert not (tmp_path / "m").exists()
+    assert "other than" in radioloom("predict", runs / "beams", scene, "-o", beam_store, check=False).stderr
