@@ -93,7 +93,7 @@ class BeamTask(Task):
             beams = slice(beam, beam + 1)
         target, _ = self.truth(key, scales, window, beams)
         height_m = self._building_height_m(key)[window]
-        indoors = height_m[None] > 0
+        indoors = height_m[None] >= self.layout["rx_height_m"]
         channels = [indoors[0], mast[window], *self._geometry(key, window, height_m)]
         if self.settings.prior:
             visible, free, direct = self._line_of_sight(key, scales, window, beams)

@@ -1,7 +1,6 @@
 """Predictions beside the truth and their error."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,7 +12,7 @@ from radioloom.models.task import Scale, View
 _PANEL_INCHES = 3.2
 
 
-def draw_predictions(path: Path, outcomes: Sequence[Outcome], model: str, scale: Scale, view: View) -> None:
+def draw_predictions(outcomes: Sequence[Outcome], model: str, scale: Scale, view: View) -> Figure:
     """One row for each outcome. Beam maps show another beam in each row; buildings are grey."""
     left, right, bottom, top = view.extent
     width = 3 * _PANEL_INCHES * (right - left) / (top - bottom)
@@ -50,4 +49,4 @@ def draw_predictions(path: Path, outcomes: Sequence[Outcome], model: str, scale:
         axes[-1, column].set_xlabel(view.x_label)
         label = "Error (dB)" if column == 2 else view.quantity
         figure.colorbar(image, ax=axes[:, column], location="bottom", label=label, pad=0.01, fraction=0.03)
-    figure.savefig(path, dpi=100, bbox_inches="tight")
+    return figure

@@ -15,11 +15,13 @@ from radioloom.models.evaluation import (
 )
 from radioloom.models.loader import collate
 from radioloom.models.memory import reuse_freed_memory
+from radioloom.models.pictures import draw_predictions
 from radioloom.models.predictors import MeanMap, Predictor
 from radioloom.models.runs import Description, Run, load_run
 from radioloom.models.task import Key, Task, labels_of
-from radioloom.pipeline.outputs import staged_file, write_json
+from radioloom.pipeline.outputs import write_json
 from radioloom.pipeline.params import Params
+from radioloom.pipeline.pictures import require_picture_output, save_picture
 from radioloom.pipeline.priors import task_with_physics
 from radioloom.pipeline.splits import (
     Stores,
@@ -47,8 +49,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run on these stores or, given none, the workspace's. Returns what it writes to `output`."""
     require_own_json(output, "mean_map", "a run's metrics")
-    if picture and picture.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"The picture {picture} must end in .png, .pdf or .svg.")
+    if picture:
+        require_picture_output(picture)
     run = load_run(run_folder, sampling_steps)
     description = run.description
     stores = open_stores(paths, params, description.task.data)
@@ -83,10 +85,8 @@ def evaluate(
         **cost(run, task, keys[0], latency=latency),
     }
     if picture:
-        from radioloom.models.pictures import draw_predictions
-
-        with staged_file(picture) as work:
-            draw_predictions(work, outcomes, description.model, description.scales["target"], task.view())
+        figure = draw_predictions(outcomes, description.model, description.scales["target"], task.view())
+        save_picture(figure, picture, dpi=100, bbox_inches="tight")
     write_json(output, metrics)
     return metrics
 

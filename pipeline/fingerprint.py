@@ -15,6 +15,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from radioloom.models.settings import RunSettings
 from radioloom.pipeline.outputs import file_sha256, write_json
 from radioloom.pipeline.params import Params
 from radioloom.scenes.beams.sionna_probe import sionna_problem
@@ -57,13 +58,19 @@ def fingerprints(params: Params) -> dict[str, dict[str, str]]:
     for name, run in params.runs.items():
         stores = list(params.cities if run.data == "beam_maps" else params.scenarios)
         used["split", name] = stores, getattr(params.splits, run.data), seed, scenes, models
-        physics = beams if run.data == "beam_maps" else orbits
-        used["train", name] = run, _contents(run.input_files()), seed, models, physics
+        used["train", name] = training_inputs(run), seed, shared
 
     hashes: dict[str, dict[str, str]] = {"pictures": {"code": _digest(shared)}}
     for (stage, name), inputs in used.items():
         hashes.setdefault(stage, {})[name] = _digest(inputs)
     return hashes
+
+
+def training_inputs(run: RunSettings) -> str:
+    """A hash of a run's settings, the files that they name, and the code that trains it, priors included."""
+    physics = ("scenes", "scenes.beams") if run.data == "beam_maps" else ("orbits",)
+    code = [_code(package) for package in ("", "pipeline", "models", *physics)]
+    return _digest([run, _contents(run.input_files()), code])
 
 
 def _digest(content: Any) -> str:

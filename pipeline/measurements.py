@@ -20,7 +20,8 @@ _SPELLINGS = {
     "power_dbw": ("observed_power_dbw",),
     "eirp_dbw": ("observed_eirp_dbw",),
 }
-_PLACE = {"lat_deg": (-90.0, 90.0), "lon_deg": (-180.0, 360.0), "altitude_km": (0.0, 1e6)}
+# The lowest orbit, written in metres, is above this altitude.
+_PLACE = {"lat_deg": (-90.0, 90.0), "lon_deg": (-180.0, 360.0), "altitude_km": (0.0, 150_000.0)}
 
 
 def _read(

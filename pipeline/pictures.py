@@ -1,6 +1,7 @@
 """A first look at a store: one sample of it as a picture."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -21,14 +22,23 @@ _METADATA = {
 }
 
 
-def draw_store(store: Path, output: Path) -> None:
+def require_picture_output(output: Path) -> None:
     if output.suffix.lower() not in _METADATA:
         raise InputError(f"{output}: a picture's name ends in .png, .pdf or .svg.")
-    require_replaceable(output, "a picture of a store", lambda old: _MARK.encode() in old.read_bytes())
+    require_replaceable(output, "a picture from radioloom", lambda old: _MARK.encode() in old.read_bytes())
+
+
+def save_picture(figure: Figure, output: Path, **options: Any) -> None:
+    """With the mark by which a later picture may replace it."""
+    with rc_context({"svg.hashsalt": _MARK}), staged_file(output) as work:
+        figure.savefig(work, metadata=_METADATA[output.suffix.lower()], **options)
+
+
+def draw_store(store: Path, output: Path) -> None:
+    require_picture_output(output)
     dataset = open_store(store)
     figure = _beam_maps(dataset) if dataset.attrs["kind"] == "beam_maps" else _spectrum(dataset)
-    with rc_context({"svg.hashsalt": _MARK}), staged_file(output) as work:
-        figure.savefig(work, dpi=110, metadata=_METADATA[output.suffix.lower()])
+    save_picture(figure, output, dpi=110)
 
 
 def _beam_maps(maps: xr.Dataset) -> Figure:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from radioloom.arrays import FloatArray
 from radioloom.errors import InputError
 from radioloom.models.evaluation import default_device
-from radioloom.models.loader import collate
+from radioloom.models.loader import collate, open_task
 from radioloom.models.memory import reuse_freed_memory
 from radioloom.models.runs import Run, load_run
 from radioloom.models.task import labels_of
@@ -26,7 +26,7 @@ from radioloom.pipeline.beam_store import SceneFacts, fixed_tables, transmitter_
 from radioloom.pipeline.measurements import read_emitters, read_measurements
 from radioloom.pipeline.outputs import staged_folder
 from radioloom.pipeline.params import Params, describe_invalid
-from radioloom.pipeline.priors import task_with_physics
+from radioloom.pipeline.priors import FittedFormula, task_with_physics
 from radioloom.pipeline.store import Draft, described
 from radioloom.scenes.beams.antenna import build_antenna
 from radioloom.scenes.beams.gains import indoor_cells
@@ -37,6 +37,8 @@ from radioloom.scenes.transmitters import place_transmitters
 from radioloom.seeds import derive_seed
 
 MAX_VALUES = 2**28
+# Most of the globe lies outside every beam, so many readings that are all this strong are in other units.
+_OVER_WEAKEST_DB, _MANY_READINGS = 25, 10
 
 
 def predict(
@@ -141,14 +143,17 @@ def _measured_tables(file: Path, emitters_file: Path | None, params: Params, run
         raise InputError(f"This run was trained with the emitters' positions {task.positions}. {advice}")
     noise_dbw = noise_power_dbw(settings)
     readings = read_measurements(file, settings.altitude_km, noise_dbw, with_eirp=not task.prior)
+    over_db = readings["power_dbw"].min() - run.description.scales["target"].low
+    if over_db > _OVER_WEAKEST_DB and len(readings["power_dbw"]) >= _MANY_READINGS:
+        raise InputError(
+            f"{file}: even the weakest power_dbw is {over_db:.0f} dB above the weakest that the run trained "
+            "on. If these are dBm, subtract 30."
+        )
     emitters = read_emitters(emitters_file)
     lat_deg, lon_deg = cell_centres_deg(settings.rows, settings.columns)
     rows = np.rint((readings["lat_deg"] - lat_deg[0]) / (lat_deg[1] - lat_deg[0])).clip(0, settings.rows - 1)
     columns = np.rint((readings["lon_deg"] - lon_deg[0]) / (lon_deg[1] - lon_deg[0])) % settings.columns
     cells = rows.astype(int), columns.astype(int)
-    total_dbw, count = np.zeros((2, settings.rows, settings.columns))
-    np.add.at(total_dbw, cells, readings["power_dbw"])
-    np.add.at(count, cells, 1)
 
     def table(dim: str, name: str, values: FloatArray) -> xr.Variable:
         units = {"deg": "degree", "km": "km", "dbw": "dBW"}[name.rpartition("_")[2]]
@@ -158,9 +163,8 @@ def _measured_tables(file: Path, emitters_file: Path | None, params: Params, run
         f"observe{'d' if name.endswith('dbw') else 'r'}_{name}": table("observer", name, values)
         for name, values in readings.items()
     }
-    map_dbw = (total_dbw / np.maximum(count, 1))[None]
-    return xr.Dataset(
-        variables | {task.target: described("time lat lon", map_dbw, "dBW", "predicted power")},
+    tables = xr.Dataset(
+        variables,
         {
             "time": [np.datetime64(0, "ms")],
             "lat": described("lat", lat_deg, "degrees_north", "geodetic latitude"),
@@ -175,12 +179,23 @@ def _measured_tables(file: Path, emitters_file: Path | None, params: Params, run
             "parameters": {"spectrum": settings.model_dump(mode="json"), "scenario": {}},
         },
     )
+    centres_dbw = readings["power_dbw"]
+    if task.prior and emitters_file:
+        # A run learns from values at cell centres. Near a beam, a reading differs from those by several dB.
+        fitted_dbw, there_dbw, misfit = FittedFormula(tables, task.max_tilt_deg).fit((0,))
+        centres_dbw = centres_dbw + fitted_dbw[cells] - there_dbw
+        tables.attrs["formula_misfit"] = misfit
+    total_dbw, count = np.zeros((2, settings.rows, settings.columns))
+    np.add.at(total_dbw, cells, centres_dbw)
+    np.add.at(count, cells, 1)
+    map_dbw = (total_dbw / np.maximum(count, 1))[None]
+    return tables.assign({task.target: described("time lat lon", map_dbw, "dBW", "predicted power")})
 
 
 def _fill(tables: xr.Dataset, run: Run, owner: str, samples: int, seed: int) -> xr.Dataset:
     description, device = run.description, default_device()
     name, scale = description.task.target, description.scales["target"]
-    task = task_with_physics(description.task, {"input": tables})
+    task = (task_with_physics if description.task.prior else open_task)(description.task, {"input": tables})
     task.require_layout(description.layout, owner)
     reuse_freed_memory()
     learner, empty = run.learner.to(device), tables[name]

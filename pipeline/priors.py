@@ -103,6 +103,11 @@ class FittedFormula:
         return loss_knots_db(self._settings)
 
     def __call__(self, position: tuple[int, ...]) -> FloatArray:
+        map_dbw, _, misfit = self.fit(position)
+        return np.stack([np.full_like(map_dbw, misfit), map_dbw])
+
+    def fit(self, position: tuple[int, ...]) -> tuple[FloatArray, FloatArray, float]:
+        """The map and what it gives at the observers that have a reading, in dBW, and the misfit."""
         from radioloom.pipeline.link_fit import fit_beams
 
         settings, payloads = self._settings, self._payloads
@@ -120,5 +125,8 @@ class FittedFormula:
             readings = observers_km[heard], power_dbw[heard]
             beams, misfit = fit_beams(beams, antennas, settings, *readings, self._max_tilt_deg)
         cells = Receivers.of_map(settings).with_losses(self._losses_db)
-        map_dbw = LinkModel(antennas or payloads.antennas, settings).read(cells, beams).power_dbw
-        return np.stack([np.full_like(map_dbw, misfit), map_dbw])
+        model, observers = (
+            LinkModel(antennas or payloads.antennas, settings),
+            Receivers.at(observers_km[heard]),
+        )
+        return model.read(cells, beams).power_dbw, model.read(observers, beams).power_dbw, misfit

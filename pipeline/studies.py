@@ -1,7 +1,5 @@
 """Runs that differ in one thing, each with several seeds: the papers' ablations, and plain repeats."""
 
-import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +10,7 @@ from radioloom.models.task import Task
 from radioloom.pipeline.outputs import write_json
 from radioloom.pipeline.params import Params
 from radioloom.pipeline.splits import Splits, require_own_json
-from radioloom.pipeline.train import prepare, train_on
+from radioloom.pipeline.train import job_hash, prepare, train_on
 
 Kind = Literal["seeds", "loss", "steps"]
 Summary = dict[str, dict[str, float | None]]
@@ -22,10 +20,8 @@ _USES_THE_LOSS_TERMS = ("transunet", "unet", "radiounet", "radiownet", "deepae")
 
 
 def trained(task: Task, splits: Splits, folder: Path, name: str, settings: RunSettings, seed: int) -> Path:
-    """A run in `folder`. One that is already there, from the same stores and settings, is kept."""
-    stores = {name: store.attrs for name, store in task.stores.items()}
-    job = json.dumps([settings.model_dump(mode="json"), splits.model_dump(), stores], sort_keys=True)
-    run = folder / f"{name}-seed{seed}-{hashlib.sha256(job.encode()).hexdigest()[:8]}"
+    """A run in `folder`. One that is already there, from the same stores, settings and code, is kept."""
+    run = folder / f"{name}-seed{seed}-{job_hash(task, splits, settings, seed)[:8]}"
     if not run.exists():
         train_on(task, splits, run, settings, seed)
     return run

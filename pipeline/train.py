@@ -12,6 +12,7 @@ import xarray as xr
 from radioloom.errors import InputError
 from radioloom.models.settings import RunSettings
 from radioloom.models.task import Task, TaskSettings
+from radioloom.pipeline.fingerprint import training_inputs
 from radioloom.pipeline.outputs import file_sha256, staged_folder
 from radioloom.pipeline.params import Params
 from radioloom.pipeline.splits import PARTS, Splits, fingerprint, make_splits, open_stores, read_splits
@@ -55,6 +56,17 @@ def train(
 ) -> None:
     """Train on these stores or, given none, the workspace's. `report` gets each point of the curves."""
     train_on(*prepare(paths, params, settings, splits_file), output, settings, params.seed, report)
+
+
+def job_hash(task: Task, splits: Splits, settings: RunSettings, seed: int) -> str:
+    """Earlier work is taken up only if it had the very same stores, splits, settings and code."""
+    stores = []
+    for name, store in task.stores.items():
+        files = sorted(path for path in Path(store.encoding["source"]).rglob("[!.]*") if path.is_file())
+        stores.append([name, dict(store.sizes), [file_sha256(path) for path in files]])
+    versions = [version(name) for name in ("torch", "lightning")]
+    job = json.dumps([stores, splits.model_dump(), training_inputs(settings), seed, versions])
+    return hashlib.sha256(job.encode()).hexdigest()[:16]
 
 
 def train_on(
@@ -108,9 +120,9 @@ def train_on(
                 "test_splits": {fingerprint(stores[name]): splits.stores[name].test for name in stores},
             },
         )
-        # The mean map stands for the training data, so a checkpoint serves only the very same job.
-        job = json.dumps([description.model_dump(mode="json"), keys["val"]]).encode() + mean_map.tobytes()
-        checkpoint = work.with_name(f".{output.resolve().name}.{hashlib.sha256(job).hexdigest()[:16]}.resume")
+        checkpoint = work.with_name(
+            f".{output.resolve().name}.{job_hash(task, splits, settings, seed)}.resume"
+        )
         curves = training.fit(learner, batches, keys["val"], report, checkpoint)
         description.provenance["steps"] = curves[-1]["step"]
         work.mkdir()

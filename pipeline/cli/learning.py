@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_POOR_MISFIT = 10
+
 
 class Data(StrEnum):
     beam_maps = "beam_maps"
@@ -256,3 +258,10 @@ def predict(
     )
     save_prediction(maps, output)
     typer.echo(f"Wrote {output}")
+    if (misfit := maps.attrs.get("formula_misfit", 0)) > _POOR_MISFIT:
+        typer.echo(
+            f"The link formula misses the readings by {misfit:.0f} times their noise, so the map may be "
+            "wrong. Check the emitters, their antenna, and that both files are of one instant. "
+            "Many tilted dishes can also defeat the fit.",
+            err=True,
+        )

@@ -56,6 +56,25 @@ def test_own_masts_and_codebooks(runs, scenes):
     assert maps.tx_position_m.values.tolist() == [[[3, -4, 30]]]
 
 
+def test_receivers_above_the_roofs_get_a_prediction(radioloom, scenes, tmp_path):
+    store, changes = tmp_path / "high.zarr", ("--set=beam_maps.rx_height_m=200", "--set=transmitters.count=1")
+    radioloom("trace", scenes, "-o", store, *changes, "--workers=1")
+    train([store], tmp_path / "run", Params(), RunSettings(model="transunet", steps=1))
+    maps = predict(tmp_path / "run", next(scenes.glob("*/")), masts=[(0, 0, 190, 0)])
+    over_roofs = maps.path_gain_db.max("beam").where(maps.building_height_m > 0)
+    assert over_roofs.min() > maps.window_db[0] + 1
+
+
+@pytest.mark.parametrize("suffix", ["png", "pdf", "svg"])
+def test_an_evaluations_picture_replaces_only_an_earlier_one(radioloom, runs, beam_store, tmp_path, suffix):
+    picture = tmp_path / f"figure.{suffix}"
+    arguments = ("evaluate", runs / "beams", beam_store, "-o", tmp_path / "m.json", "--picture", picture)
+    for _ in range(2):
+        radioloom(*arguments)
+    picture.write_bytes(b"mine")
+    assert "other than" in radioloom(*arguments, check=False).stderr and picture.read_bytes() == b"mine"
+
+
 def test_measurements_give_the_map_and_its_spread(radioloom, runs, frame):
     for _ in range(2):
         radioloom(
@@ -64,8 +83,19 @@ def test_measurements_give_the_map_and_its_spread(radioloom, runs, frame):
     maps = xr.open_zarr("m.zarr").load()
     assert float(((maps.power_dbw - frame.power_dbw) ** 2).mean()) ** 0.5 < 0.3 * float(frame.power_dbw.std())
     sampled = maps.sel(lat=maps.observer_lat_deg, lon=maps.observer_lon_deg, method="nearest")
-    np.testing.assert_allclose(sampled.power_dbw, frame.observed_power_dbw, atol=1e-4)
+    true = frame.power_dbw.sel(lat=sampled.lat, lon=sampled.lon)
+    assert (
+        abs(sampled.power_dbw - true).max() < 0.05 < 0.5 < abs(frame.observed_power_dbw - true.values).max()
+    )
     assert not sampled.spread_db.any() and maps.spread_db.median() > 0
+
+
+def test_emitters_of_another_instant_are_noticed(radioloom, runs, frame, tmp_path):
+    arguments = ("predict", runs / "sky", "observe.csv", "--emitters=emitter.csv", "-o", "m.zarr")
+    assert not radioloom(*arguments).stderr
+    places = frame[["emitter_lat_deg", "emitter_lon_deg", "emitter_altitude_km"]].to_dataframe()
+    places.assign(emitter_lon_deg=places.emitter_lon_deg + 5).to_csv("emitter.csv")
+    assert "the map may be wrong" in radioloom(*arguments).stderr
 
 
 def test_a_spreadsheets_table_needs_no_emitters_where_the_run_has_none(runs, frame, tmp_path):
@@ -84,7 +114,11 @@ def test_mistakes_are_named(radioloom, runs, scenes, beam_store, frame, tmp_path
     scene, known = next(scenes.glob("*/")), "--emitters=emitter.csv"
     (tmp_path / "swapped.csv").write_text("lat,lon,power_dbw\n120,10,-110\n")
     (tmp_path / "dbm.csv").write_text("lat,lon,power_dbm\n12,10,-80\n")
+    (tmp_path / "as_dbw.csv").write_text("lat,lon,power_dbw\n" + "12,10,-94\n" * 10)
+    (tmp_path / "metres.csv").write_text("lat,lon,altitude_km\n12,10,550000\n")
     for arguments, named in [
+        (("sky", "as_dbw.csv", known), "dBm"),
+        (("sky", "observe.csv", "--emitters=metres.csv"), "altitude_km is 550000"),
         (("beams", scenes), "Name one"),
         (("beams", "observe.csv"), "scene's folder"),
         (("beams", scene, "--mast=1,2"), "EAST_M"),

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 import torch
+import zarr
 from safetensors.torch import load_file, save_file
 
 from radioloom.errors import InputError, RadioloomError
@@ -16,6 +17,7 @@ from radioloom.models.pretrained import load_vit
 from radioloom.models.settings import RunSettings
 from radioloom.models.transunet import TransUNet, TransUNetShape
 from radioloom.pipeline.params import Params
+from radioloom.pipeline.studies import study
 from radioloom.pipeline.train import train
 
 FLOW = {"model": "srflow", "steps": 10, "batch_size": 2, "crop_cells": 32}
@@ -65,6 +67,27 @@ def test_a_killed_or_terminated_training_goes_on_to_the_same_bytes(spectrum_stor
     assert steps == list(range(5, 11))
     assert contents(run) == contents(tmp_path / "straight")
     assert list(run.parent.iterdir()) == [run]
+
+
+@pytest.mark.parametrize("change", ["readings", "code"])
+def test_nothing_is_taken_up_after_a_change(spectrum_store, tmp_path, monkeypatch, change):
+    store, run = shutil.copytree(spectrum_store, tmp_path / "sky.zarr"), tmp_path / "run"
+    settings, steps = RunSettings(**FLOW | {"steps": 2}), []
+
+    def stop(point):
+        raise InputError("stop")
+
+    with pytest.raises(InputError, match="stop"):
+        train([store], run, Params(), settings, report=stop)
+    assert list(tmp_path.glob(".run.*.resume"))
+    study("seeds", [store], tmp_path / "study", Params(), settings, seeds=1)
+    if change == "code":
+        monkeypatch.setattr("radioloom.pipeline.fingerprint._code", lambda package: "edited")
+    else:
+        zarr.open_array(store / "observer_altitude_km", mode="r+")[0, 0] += 1
+    train([store], run, Params(), settings, report=lambda point: steps.append(point["step"]))
+    study("seeds", [store], tmp_path / "study", Params(), settings, seeds=1)
+    assert steps == [1, 2] and len(list(tmp_path.glob("study/*/"))) == 2
 
 
 def test_two_processes_learn_what_one_does(beam_store, tmp_path):
