@@ -41,6 +41,7 @@ TITLES = {
     "nadir": "Spectrum, at nadir",
 }
 # A run whose validation RMSE fell by more than this over its last three tenths had not converged.
+# One that levelled off may not have either, since the learning rate falls too.
 STILL_FALLING = 0.02
 
 
@@ -127,7 +128,7 @@ def result_of(data, work, seconds, job):
     result = {
         "scores": scores_of(run, task, splits, baselines=leads and job.seed == 0),
         "steps": run.description.provenance["steps"],
-        "converged": len(errors) > 3 and errors[-1] > (1 - STILL_FALLING) * errors[-4],
+        "levelled_off": len(errors) > 3 and errors[-1] > (1 - STILL_FALLING) * errors[-4],
         "prior_ms": prior_ms,
         **cost(run, task, task.keys(splits.labels("test"))[0], latency=True),
     }
@@ -173,13 +174,13 @@ def table(title, rows):
         return f"{mean:.4g}" + (f" ± {ci95:.2g}" if ci95 is not None else "")
 
     names = list(next(iter(rows.values()))[0])
-    header = ["", *names, "parameters", "GFLOP", "ms", "steps", "converged"]
+    header = ["", *names, "parameters", "GFLOP", "ms", "steps", "levelled off"]
     lines = [header, ["---"] * len(header)]
     for label, (summary, runs) in sorted(rows.items(), key=lambda row: row[1][0]["rmse"]["mean"]):
         facts = [""] * 5
         if first := runs[0]:
             facts = [f"{first['parameters']:,}", f"{first['flops'] / 1e9:.2f}", f"{first['latency_ms']:.0f}"]
-            facts += [str(first["steps"]), "yes" if all(run["converged"] for run in runs) else "NO"]
+            facts += [str(first["steps"]), "yes" if all(run["levelled_off"] for run in runs) else "NO"]
         lines.append([label, *(cell(**summary[name]) for name in names), *facts])
     return f"## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
