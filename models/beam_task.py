@@ -11,8 +11,6 @@ from radioloom.errors import InputError
 from radioloom.models.task import Key, Sample, Scale, Scales, Task, View, edges_of
 
 WINDOW_DB = 40.0
-FLOOR_DB = -160.0
-"""What a store holds where no path arrives."""
 _NEAR_MAST_M = 10.0
 _METRES_PER_DEGREE = 111_320.0
 # Neighbours on a map projection's grid seem to overlap a little when laid out along true north.

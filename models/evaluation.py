@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
+from radioloom.constants import FLOOR_DB
 from radioloom.errors import InputError
-from radioloom.models.beam_task import FLOOR_DB
 from radioloom.models.loader import Condition, collate
 from radioloom.models.metrics import SSIM_WINDOW, Scores
 from radioloom.models.predictors import Predictor

@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from radioloom.arrays import BoolArray, FloatArray, IntArray
+from radioloom.constants import EQUATORIAL_RADIUS_KM
 from radioloom.jit import kernel
 from radioloom.models.interpolation import inverse_distance, kriging, unit_vectors
 from radioloom.models.task import Key, Sample, Scale, Scales, Task, View, edges_of
 
-_EQUATORIAL_RADIUS_KM = 6378.137
 _ECCENTRICITY_SQUARED = 6.69437999014e-3
 _SHARE_OF_CROPS_AT_EMITTERS = 0.6
 
@@ -25,7 +25,7 @@ _RING_OF_SINE = np.interp(np.degrees(np.arcsin(_SINES)), _KNOTS_DEG, np.arange(_
 def _meridian_km(lat_deg: FloatArray, altitude_km: FloatArray | float) -> tuple[FloatArray, FloatArray]:
     """The distance from the Earth's axis, and the height over the equator, of WGS84 positions."""
     lat = np.radians(lat_deg, dtype=np.float64)
-    normal_km = _EQUATORIAL_RADIUS_KM / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
+    normal_km = EQUATORIAL_RADIUS_KM / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
     polar_km = normal_km * (1 - _ECCENTRICITY_SQUARED)
     return (normal_km + altitude_km) * np.cos(lat), (polar_km + altitude_km) * np.sin(lat)
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from radioloom.arrays import FloatArray, IntArray
+from radioloom.constants import EQUATORIAL_RADIUS_KM
 from radioloom.errors import InputError
 from radioloom.jit import kernel
-from radioloom.orbits.earth import EQUATORIAL_RADIUS_KM, POLAR_RADIUS_KM
+from radioloom.orbits.earth import POLAR_RADIUS_KM
 from radioloom.orbits.fleet import Fleet, GroundStation, batches
 from radioloom.orbits.times import after
 

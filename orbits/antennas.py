@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import diric, j1
 
 from radioloom.arrays import FloatArray
+from radioloom.constants import SPEED_OF_LIGHT_M_S
 from radioloom.errors import InputError
 from radioloom.orbits.settings import Receiver, Transmitter
 from radioloom.tables import parse_table, read_text
 
-LIGHT_SPEED_M_S = 299_792_458.0
 LEAST_AMPLITUDE = 1e-12
 """-240 dBi. It keeps decibels finite, and squares clear of subnormal floats, which are slow."""
 
@@ -34,7 +34,7 @@ def dish_gain_dbi(dish_m: float, frequency_hz: float, efficiency: float) -> floa
     >>> round(dish_gain_dbi(1, 14.5e9, 0.55), 5)
     41.03757
     """
-    return float(10 * np.log10(efficiency * (np.pi * dish_m * frequency_hz / LIGHT_SPEED_M_S) ** 2))
+    return float(10 * np.log10(efficiency * (np.pi * dish_m * frequency_hz / SPEED_OF_LIGHT_M_S) ** 2))
 
 
 def read_pattern(path: Path) -> tuple[tuple[float, float], ...]:
@@ -91,7 +91,7 @@ class Antenna:
 
     @property
     def circumference_wavelengths(self) -> float:
-        return np.pi * self.dish_m * self.frequency_hz / LIGHT_SPEED_M_S
+        return np.pi * self.dish_m * self.frequency_hz / SPEED_OF_LIGHT_M_S
 
     def amplitude(self, off_axis_rad: FloatArray) -> FloatArray:
         """The square root of the gain. It keeps its sign, so that it is smooth through the nulls."""

@@ -8,9 +8,9 @@ from skyfield.api import load
 from skyfield.sgp4lib import TEME, theta_GMST1982
 
 from radioloom.arrays import FloatArray
+from radioloom.constants import EQUATORIAL_RADIUS_KM
 from radioloom.orbits.times import DAY_S, Times, unix_days
 
-EQUATORIAL_RADIUS_KM = 6378.137
 FLATTENING = 1 / 298.257223563
 POLAR_RADIUS_KM = EQUATORIAL_RADIUS_KM * (1 - FLATTENING)
 ECCENTRICITY_SQUARED = FLATTENING * (2 - FLATTENING)

@@ -60,6 +60,10 @@ class Payloads:
             np.array([one.aim or (np.nan, np.nan) for one in each], float),
         )
 
+    def in_band_w(self, power_dbw: FloatArray) -> FloatArray:
+        """What each transmit power puts into the antenna, inside the receiver's band."""
+        return 10 ** ((power_dbw - self.feeder_loss_db) / 10) * self.band_share
+
     def boresights(self, position_km: FloatArray, members: int | slice = slice(None)) -> FloatArray:
         """Unit vectors for (..., emitter, xyz). A dish whose ground point has set looks straight down."""
         aim_km = fixed_from_geodetic(self.aim_deg[members, 0], self.aim_deg[members, 1], 0.0)

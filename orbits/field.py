@@ -9,12 +9,12 @@ import numpy as np
 from numpy import float32 as f32
 
 from radioloom.arrays import FloatArray
-from radioloom.orbits.antennas import LIGHT_SPEED_M_S, Antenna, amplitude_table, receive_gain_dbi
-from radioloom.orbits.earth import EQUATORIAL_RADIUS_KM, cell_centres_deg, fixed_from_geodetic, unit
+from radioloom.constants import BOLTZMANN_J_K, EQUATORIAL_RADIUS_KM, SPEED_OF_LIGHT_M_S
+from radioloom.orbits.antennas import Antenna, amplitude_table, receive_gain_dbi
+from radioloom.orbits.earth import cell_centres_deg, fixed_from_geodetic, unit
 from radioloom.orbits.field_kernel import BEAMS, BLOCK, Rules, sum_links
 from radioloom.orbits.settings import SpectrumSettings
 
-BOLTZMANN_J_K = 1.380649e-23
 EIRP_FLOOR_DBW = -50.0
 """Stands for the EIRP where no emitter is in view."""
 
@@ -117,7 +117,7 @@ class LinkModel:
         # A row's two floats travel as one integer: one load per lookup.
         self._table = np.concatenate(list(tables.values())).view(np.uint64).ravel()
         self._spans = np.array([spans[antenna] for antenna in antennas], np.uint32)
-        wavelength_km = LIGHT_SPEED_M_S / 1e3 / np.array([antenna.frequency_hz for antenna in antennas])
+        wavelength_km = SPEED_OF_LIGHT_M_S / 1e3 / np.array([antenna.frequency_hz for antenna in antennas])
         self._noise_dbw = noise_power_dbw(settings)
         gain_over_noise = 10 ** ((receive_gain_dbi(settings.receiver) - self._noise_dbw) / 10)
         self._path = (wavelength_km / (4 * np.pi)) ** 2 * gain_over_noise

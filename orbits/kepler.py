@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from radioloom.arrays import FloatArray
-from radioloom.orbits.earth import EQUATORIAL_RADIUS_KM, States, teme_from_icrf
+from radioloom.constants import EQUATORIAL_RADIUS_KM
+from radioloom.orbits.earth import States, teme_from_icrf
 from radioloom.orbits.fleet import Fleet
 from radioloom.orbits.settings import KeplerianOrbit, Propagator
 from radioloom.orbits.times import SECOND, Times

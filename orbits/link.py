@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from scipy.special import erfc
 
 from radioloom.arrays import FloatArray
+from radioloom.constants import BOLTZMANN_J_K, EQUATORIAL_RADIUS_KM, SPEED_OF_LIGHT_M_S
 from radioloom.errors import InputError
-from radioloom.orbits.antennas import LEAST_AMPLITUDE, LIGHT_SPEED_M_S, receive_gain_dbi, receive_pattern
+from radioloom.orbits.antennas import LEAST_AMPLITUDE, receive_gain_dbi, receive_pattern
 from radioloom.orbits.atmosphere import station_loss_db
-from radioloom.orbits.earth import EQUATORIAL_RADIUS_KM, States, east_and_north, unit
+from radioloom.orbits.earth import States, east_and_north, unit
 from radioloom.orbits.emitters import Payloads
-from radioloom.orbits.field import BOLTZMANN_J_K
 from radioloom.orbits.fleet import Fleet, GroundStation, batches
 from radioloom.orbits.settings import SpectrumSettings
 from radioloom.orbits.times import Times
@@ -31,7 +31,7 @@ def free_space_loss_db(range_km: FloatArray, frequency_hz: FloatArray | float) -
     >>> round(float(free_space_loss_db(np.array(1.0), 1e9)), 1)
     92.4
     """
-    return 20 * np.log10(4e3 * np.pi * range_km * frequency_hz / LIGHT_SPEED_M_S)
+    return 20 * np.log10(4e3 * np.pi * range_km * frequency_hz / SPEED_OF_LIGHT_M_S)
 
 
 def _decibels(ratio: FloatArray | float) -> FloatArray:
@@ -81,7 +81,7 @@ def link_budget(
     c_n0_db_hz = power_dbw - _decibels(BOLTZMANN_J_K * kelvin)
     eb_n0_db = c_n0_db_hz - _decibels(payloads.data_rate_bps)[which]
     return rows | {
-        "doppler_hz": -frequency_hz * rows["range_rate_km_s"] * 1e3 / LIGHT_SPEED_M_S,
+        "doppler_hz": -frequency_hz * rows["range_rate_km_s"] * 1e3 / SPEED_OF_LIGHT_M_S,
         "eirp_dbw": eirp_dbw,
         "free_space_loss_db": loss_db,
         "atmosphere_loss_db": atmosphere_db,

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
+from radioloom.constants import EQUATORIAL_RADIUS_KM
 from radioloom.orbits.times import parse_time
 from radioloom.settings import Settings
 
@@ -49,7 +50,7 @@ class KeplerianOrbit(Settings):
     def _check(self) -> Self:
         if self.true_anomaly_deg is not None and self.mean_anomaly_deg is not None:
             raise ValueError("give true_anomaly_deg or mean_anomaly_deg, not both")
-        if self.semi_major_axis_km * (1 - self.eccentricity) <= 6378.137:
+        if self.semi_major_axis_km * (1 - self.eccentricity) <= EQUATORIAL_RADIUS_KM:
             raise ValueError("the perigee is underground; semi_major_axis_km counts from the Earth's centre")
         return self
 

@@ -90,7 +90,7 @@ class Simulation:
             boresight = tilted(boresight, drawn.tilt_rad, drawn.tilt_bearing_rad)
             position_km = np.where(drawn.present[:, None], position_km, np.nan)
             power_dbw, active = power_dbw + drawn.power_change_db, active & drawn.active
-        power_w = 10 ** ((power_dbw - payloads.feeder_loss_db) / 10) * payloads.band_share * active
+        power_w = payloads.in_band_w(power_dbw) * active
         absent = np.isnan(position_km[:, 0])
         frame = {
             f"emitter_{key}": values for key, values in geodetic_from_fixed(position_km)._asdict().items()

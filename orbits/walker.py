@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 
 from radioloom.arrays import FloatArray
-from radioloom.orbits.earth import EQUATORIAL_RADIUS_KM
+from radioloom.constants import EQUATORIAL_RADIUS_KM
 from radioloom.orbits.kepler import J2, KeplerFleet, secular_rates
 from radioloom.orbits.settings import Walker
 

@@ -8,7 +8,8 @@ import xarray as xr
 
 from radioloom.arrays import FloatArray
 from radioloom.pipeline.store import Field, described
-from radioloom.scenes.beams.antenna import Antenna
+from radioloom.scenes.beams.antenna import Antenna, build_antenna
+from radioloom.scenes.beams.settings import ArraySettings, CodebookSettings
 
 _CHUNK_BYTES = 2**22
 _SHARD_BYTES = 2**26
@@ -97,6 +98,15 @@ def fixed_tables(scenes: Sequence[SceneFacts], antenna: Antenna) -> xr.Dataset:
         "y": described("y", axis_m, "m", "cell centre, north of the tile centre"),
     }
     return xr.Dataset(variables, coordinates)
+
+
+def stored_antenna(store: xr.Dataset) -> Antenna:
+    """The antenna that `fixed_tables` recorded. It does not need the codebook's file."""
+    array = ArraySettings.model_validate(store.attrs["parameters"]["beam_maps"]["array"])
+    plain = build_antenna(array, CodebookSettings(kind="uniform"))
+    codebook = store["codebook_real"].values + 1j * store["codebook_imag"].values
+    angles = store["beam_angle_deg"].values, store["beam_elevation_deg"].values
+    return Antenna(array, plain.positions_wavelengths, plain.slants_deg, codebook, *angles)
 
 
 def transmitter_tables(records: FloatArray) -> xr.Dataset:

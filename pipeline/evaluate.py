@@ -19,7 +19,7 @@ from radioloom.models.pictures import draw_predictions
 from radioloom.models.predictors import MeanMap, Predictor
 from radioloom.models.runs import Description, Run, load_run
 from radioloom.models.task import Key, Task, labels_of
-from radioloom.pipeline.outputs import write_json
+from radioloom.pipeline.outputs import require_own_json, write_json
 from radioloom.pipeline.params import Params
 from radioloom.pipeline.pictures import require_picture_output, save_picture
 from radioloom.pipeline.priors import task_with_physics
@@ -29,7 +29,6 @@ from radioloom.pipeline.splits import (
     make_splits,
     open_stores,
     read_splits,
-    require_own_json,
 )
 
 _PICTURE_ROWS = {"beam_maps": 4, "spectrum": 2}

@@ -23,6 +23,18 @@ def require_replaceable(path: Path, kind: str, is_ours: Callable[[Path], bool]) 
         raise InputError(f"{path} holds something other than {kind}. Choose another output, or move it.")
 
 
+def require_own_json(path: Path, key: str, kind: str) -> None:
+    """Refuse an output that would replace anything but an empty file or an earlier one with this key."""
+
+    def is_ours(old: Path) -> bool:
+        try:
+            return not old.stat().st_size or key in json.loads(old.read_bytes())
+        except (ValueError, TypeError, IsADirectoryError):
+            return False
+
+    require_replaceable(path, kind, is_ours)
+
+
 @contextmanager
 def staged_folder(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> Iterator[Path]:
     """Yield an empty work folder that becomes `path` if the block succeeds.

@@ -1,6 +1,5 @@
 """From a scene, or from a table of measurements, to maps in dB."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +26,7 @@ from radioloom.pipeline.measurements import read_emitters, read_measurements
 from radioloom.pipeline.outputs import staged_folder
 from radioloom.pipeline.params import Params, describe_invalid
 from radioloom.pipeline.priors import FittedFormula, task_with_physics
-from radioloom.pipeline.store import Draft, described
+from radioloom.pipeline.store import Draft, consolidate, described
 from radioloom.scenes.beams.antenna import build_antenna
 from radioloom.scenes.beams.gains import indoor_cells
 from radioloom.scenes.beams.sources import find_sources
@@ -230,9 +229,7 @@ def save_prediction(maps: xr.Dataset, output: Path) -> None:
     with staged_folder(output, "a radioloom prediction", _holds_only_a_prediction) as work:
         zarr.create_group(work)
         Draft(work).add(maps.assign_attrs(variables=list(maps.variables)))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata")
-            zarr.consolidate_metadata(work)
+        consolidate(work)
 
 
 def _holds_only_a_prediction(path: Path) -> bool:

@@ -8,17 +8,16 @@ import numpy as np
 import xarray as xr
 
 from radioloom.arrays import BoolArray, FloatArray
+from radioloom.constants import SPEED_OF_LIGHT_M_S
 from radioloom.models.loader import open_task
 from radioloom.models.task import Physics, Task, TaskSettings
 from radioloom.orbits.earth import fixed_from_geodetic
 from radioloom.orbits.emitters import Payloads
 from radioloom.orbits.field import Beams, LinkModel, Receivers
 from radioloom.orbits.settings import Scenario, SpectrumSettings
-from radioloom.scenes.beams.antenna import Antenna, build_antenna
+from radioloom.pipeline.beam_store import stored_antenna
 from radioloom.scenes.beams.derived import line_of_sight
 from radioloom.scenes.beams.gains import path_gain_db
-from radioloom.scenes.beams.settings import ArraySettings, CodebookSettings
-from radioloom.scenes.materials import SPEED_OF_LIGHT_M_S
 
 _PLACE = ("lat_deg", "lon_deg", "altitude_km")
 
@@ -40,11 +39,7 @@ class LineOfSight:
     def __init__(self, store: xr.Dataset) -> None:
         self._heights_m = store["building_height_m"]
         self._masts = store[["tx_position_m", "tx_yaw_deg", "x", "y"]].compute()
-        array = ArraySettings.model_validate(store.attrs["parameters"]["beam_maps"]["array"])
-        plain = build_antenna(array, CodebookSettings(kind="uniform"))
-        codebook = store["codebook_real"].values + 1j * store["codebook_imag"].values
-        angles = store["beam_angle_deg"].values, store["beam_elevation_deg"].values
-        self._antenna = Antenna(array, plain.positions_wavelengths, plain.slants_deg, codebook, *angles)
+        self._antenna = stored_antenna(store)
 
     def __call__(self, position: tuple[int, ...]) -> FloatArray:
         scene, tx = position
@@ -108,7 +103,7 @@ class FittedFormula:
 
     def fit(self, position: tuple[int, ...]) -> tuple[FloatArray, FloatArray, float]:
         """The map and what it gives at the observers that have a reading, in dBW, and the misfit."""
-        from radioloom.pipeline.link_fit import fit_beams
+        from radioloom.orbits.link_fit import fit_beams
 
         settings, payloads = self._settings, self._payloads
         emitters_km, observers_km = (
@@ -116,7 +111,7 @@ class FittedFormula:
             for who in ("emitter", "observer")
         )
         power_dbw = self._tables["observed_power_dbw"][position]
-        power_w = 10 ** ((payloads.power_dbw - payloads.feeder_loss_db) / 10) * payloads.band_share
+        power_w = payloads.in_band_w(payloads.power_dbw)
         present = np.isfinite(emitters_km[:, 0]) & (power_w > 0)
         heard = np.isfinite(power_dbw + observers_km[:, 0])
         beams = Beams(emitters_km[present], payloads.boresights(emitters_km)[present], power_w[present])

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from radioloom.errors import InputError
-from radioloom.pipeline.outputs import staged_file, staged_folder
+from radioloom.pipeline.outputs import require_replaceable, staged_file, staged_folder
 from radioloom.pipeline.params import Params
 from radioloom.pipeline.workers import Workers
 from radioloom.scenes.build import ScenePlan, plan_scenes
@@ -39,10 +39,7 @@ def save_footprints(city: City, output: Path) -> Footprints:
     """Read or download the city, and keep it as GeoParquet together with the area that it covers."""
     if output.suffix != ".parquet":
         raise InputError(f"{output}: footprints are saved as GeoParquet, so the name must end in .parquet.")
-    if output.exists() and not _holds_footprints(output):
-        raise InputError(
-            f"{output} holds something other than radioloom's footprints. Choose another output."
-        )
+    require_replaceable(output, "radioloom's footprints", _holds_footprints)
     footprints = load_footprints(city)
     with staged_file(output) as work:
         write_footprints(footprints, work)

@@ -17,7 +17,7 @@ from radioloom.errors import InputError
 from radioloom.models.settings import Data
 from radioloom.models.task import labels_of
 from radioloom.pipeline.layout import stores_of
-from radioloom.pipeline.outputs import write_json
+from radioloom.pipeline.outputs import require_own_json, write_json
 from radioloom.pipeline.params import Params, SplitSettings, TimeSplitSettings, describe_invalid
 from radioloom.pipeline.store import open_store
 from radioloom.scenes.settings import TileSplitSettings
@@ -170,16 +170,6 @@ def read_splits(path: Path, stores: Stores, kind: Data) -> Splits:
         if twice := [label for label, times in listed.items() if times > 1]:
             raise InputError(f"{path} lists {twice[0]} of the store {name} twice.")
     return Splits(data=kind, stores={name: splits.stores[name] for name in stores})
-
-
-def require_own_json(path: Path, key: str, kind: str) -> None:
-    """Refuse an output that would replace anything but an empty file or an earlier one with this key."""
-    try:
-        ours = not path.exists() or not path.stat().st_size or key in json.loads(path.read_bytes())
-    except (ValueError, TypeError, IsADirectoryError):
-        ours = False
-    if not ours:
-        raise InputError(f"{path} holds something other than {kind}. Choose another output, or move it.")
 
 
 def write_splits(paths: Sequence[Path], output: Path, params: Params, kind: Data) -> Splits:

@@ -109,10 +109,14 @@ def create_store(path: Path, kind: Kind, tables: xr.Dataset, fields: Mapping[str
             _create_field(group, name, field)
         yield draft
         zarr.open_group(work).attrs.update(variables=sorted(group.array_keys()), complete=True)
-        with warnings.catch_warnings():
-            # Consolidated metadata is not yet in the Zarr 3 specification, but xarray warns without it.
-            warnings.filterwarnings("ignore", "Consolidated metadata", ZarrUserWarning)
-            zarr.consolidate_metadata(work)
+        consolidate(work)
+
+
+def consolidate(path: Path) -> None:
+    with warnings.catch_warnings():
+        # Consolidated metadata is not yet in the Zarr 3 specification, but xarray warns without it.
+        warnings.filterwarnings("ignore", "Consolidated metadata", ZarrUserWarning)
+        zarr.consolidate_metadata(path)
 
 
 def _create_field(group: zarr.Group, name: str, field: Field) -> None:

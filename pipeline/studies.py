@@ -7,9 +7,9 @@ from typing import Any, Literal
 from radioloom.errors import InputError
 from radioloom.models.settings import RunSettings
 from radioloom.models.task import Task
-from radioloom.pipeline.outputs import write_json
+from radioloom.pipeline.outputs import require_own_json, write_json
 from radioloom.pipeline.params import Params
-from radioloom.pipeline.splits import Splits, require_own_json
+from radioloom.pipeline.splits import Splits
 from radioloom.pipeline.train import job_hash, prepare, train_on
 
 Kind = Literal["seeds", "loss", "steps"]

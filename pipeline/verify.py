@@ -1,7 +1,7 @@
 """The verify stage: a sample of a store's maps against the other engine, on the exported scenes."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ import xarray as xr
 
 from radioloom.arrays import FloatArray
 from radioloom.errors import InputError, RadioloomError
+from radioloom.pipeline.beam_store import stored_antenna
 from radioloom.pipeline.outputs import require_replaceable, write_json
 from radioloom.pipeline.params import Params
 from radioloom.pipeline.store import open_store
 from radioloom.pipeline.trace import scene_sha256
-from radioloom.scenes.beams.antenna import build_antenna
 from radioloom.scenes.beams.gains import COMPARISON_FLOOR_DB, agreement, differences_db, path_gain_db
-from radioloom.scenes.beams.settings import BeamMapSettings, CodebookSettings
+from radioloom.scenes.beams.settings import BeamMapSettings
 from radioloom.scenes.beams.sionna_probe import sionna_problem
 from radioloom.scenes.beams.sources import Source
 from radioloom.scenes.folder import list_scenes
@@ -97,8 +97,7 @@ def _compare(sample: xr.Dataset, tx: int, sources: dict[str, Source], settings: 
     if name not in sources or scene_sha256(sources[name]) != sample.attrs["input_hashes"][name]:
         raise InputError(f"The scene {name} is missing, or is not the one that the store was traced in.")
     scene = sources[name].read(settings)
-    codebook = (sample["codebook_real"] + 1j * sample["codebook_imag"]).to_numpy()
-    antenna = replace(build_antenna(settings.array, CodebookSettings(kind="uniform")), codebook=codebook)
+    antenna = stored_antenna(sample)
     engine = sources[name].engine(scene, settings, antenna, sample.attrs["seed"])
     gain = engine.trace(sample["tx_position_m"].to_numpy(), float(sample["tx_yaw_deg"]))
     outdoors = wholly_outdoors(scene)

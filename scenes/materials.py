@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from radioloom.arrays import ComplexArray, FloatArray
+from radioloom.constants import SPEED_OF_LIGHT_M_S
 from radioloom.errors import InputError
 
-SPEED_OF_LIGHT_M_S = 299_792_458.0
 _VACUUM_PERMITTIVITY_F_M = 8.8541878188e-12
 
 THICKNESS_M = 0.1

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from radioloom.tables import plain_name
+
 TAG_KEYS = (
     "building",
     "building:part",
@@ -63,11 +65,6 @@ _MATERIAL_OF_WORD = {word: name for name, words in _MATERIAL_WORDS.items() for w
 
 _NOT_THERE = {"", "no", "false", "0", "none", "demolished", "destroyed", "razed", "proposed", "planned"}
 _CANOPIES = {"roof", "canopy", "carport", "awning", "balcony", "bridge", "skyway"}
-
-
-def plain_name(name: str) -> str:
-    """A key or column name without its case and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 _SPELLINGS = {key: [plain_name(name) for name in (key, *_OTHER_NAMES.get(key, ()))] for key in TAG_KEYS}

@@ -8,11 +8,10 @@ import numpy as np
 import xarray as xr
 
 from radioloom.arrays import BoolArray, FloatArray
+from radioloom.constants import BOLTZMANN_J_K, FLOOR_DB
 from radioloom.errors import InputError
 from radioloom.jit import kernel
-from radioloom.scenes.beams.gains import FLOOR_DB
 
-_BOLTZMANN_J_K = 1.380649e-23
 _NOISE_TEMPERATURE_K = 290.0
 _NEEDS_THE_WAY = (
     "line_of_sight needs every cell between the receivers and the mast. Give it a whole map that holds the "
@@ -56,7 +55,7 @@ def sinr_db(
     mean_mw = power_mw.fillna(0).mean("beam")
     signal_mw = strongest_mw.max("tx")
     serves = (strongest_mw == signal_mw) & ((strongest_mw == signal_mw).cumsum("tx") == 1)
-    noise_mw = 1e3 * _BOLTZMANN_J_K * _NOISE_TEMPERATURE_K * bandwidth_hz * 10 ** (noise_figure_db / 10)
+    noise_mw = 1e3 * BOLTZMANN_J_K * _NOISE_TEMPERATURE_K * bandwidth_hz * 10 ** (noise_figure_db / 10)
     ratio = signal_mw.where(signal_mw > 0) / (mean_mw.where(~serves, 0).sum("tx") + noise_mw)
     return _labelled(10 * xr.ufuncs.log10(ratio), "sinr_db", "dB", "signal to interference and noise")
 

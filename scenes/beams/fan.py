@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from radioloom.arrays import FloatArray, IntArray
+from radioloom.constants import SPEED_OF_LIGHT_M_S
 from radioloom.errors import InputError
 from radioloom.scenes.beams.antenna import Antenna
 from radioloom.scenes.beams.fan_kernel import BORDER, Launch, Radio, trace_fans
@@ -13,7 +14,7 @@ from radioloom.scenes.beams.gains import receiver_plane_m
 from radioloom.scenes.beams.lanes import WIDTH
 from radioloom.scenes.beams.settings import BeamMapSettings
 from radioloom.scenes.beams.walls import bin_walls
-from radioloom.scenes.materials import MATERIALS, SPEED_OF_LIGHT_M_S, check_frequency
+from radioloom.scenes.materials import MATERIALS, check_frequency
 from radioloom.scenes.scene import Scene
 
 _INCIDENCE_STEPS = 2048

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from radioloom.arrays import BoolArray, FloatArray
+from radioloom.constants import FLOOR_DB, SPEED_OF_LIGHT_M_S
 from radioloom.jit import kernel
 from radioloom.scenes.beams.antenna import Antenna
 from radioloom.scenes.beams.settings import BeamMapSettings
-from radioloom.scenes.materials import SPEED_OF_LIGHT_M_S
 
-FLOOR_DB = -160.0
 COMPARISON_FLOOR_DB = -130.0
 CLEARANCE_M = 0.05
 

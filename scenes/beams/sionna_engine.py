@@ -46,7 +46,7 @@ class SionnaEngine:
         """Linear path gain [y, x, beam]."""
         scene = self._scene
         arguments = scene.place(position_m, yaw_deg)
-        size_m = scene.grid.cells * scene.grid.cell_size_m
+        size_m = scene.grid.size_m
         sines = aimed_sines(float(position_m[2]), arguments["center"][2], size_m, self._skyward_rays_return)
         solves = -(-scene.settings.rays // _RAYS_PER_SOLVE)
         gain = np.zeros((scene.grid.cells, scene.grid.cells, scene.antenna.beams), np.float32)

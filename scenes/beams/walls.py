@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 
 from radioloom.arrays import FloatArray, IntArray
+from radioloom.scenes.edges import outline_edges
 from radioloom.scenes.scene import Scene
 
 _WALLS_PER_BIN = 1.5
@@ -30,14 +30,11 @@ class Walls(NamedTuple):
 
 
 def bin_walls(scene: Scene, materials: Sequence[str]) -> Walls:
-    outlines = shapely.orient_polygons(np.array([prism.outline for prism in scene.prisms], object))
-    rings, prism_of_ring = shapely.get_rings(outlines, return_index=True)
-    points, ring_of_point = shapely.get_coordinates(rings, return_index=True)
-    is_wall = (ring_of_point[:-1] == ring_of_point[1:]) & (points[:-1] != points[1:]).any(axis=1)
-    start, end = (corner[is_wall] / scene.cell_size_m for corner in (points[:-1], points[1:]))
+    edges = outline_edges([prism.outline for prism in scene.prisms])
+    start, end = edges.start / scene.cell_size_m, edges.end / scene.cell_size_m
     along = (end - start) / np.linalg.norm(end - start, axis=1, keepdims=True)
     prisms = np.array([(p.height_m / scene.cell_size_m, materials.index(p.material)) for p in scene.prisms])
-    roofs = prisms.reshape(-1, 2)[prism_of_ring[ring_of_point[:-1][is_wall]]]
+    roofs = prisms.reshape(-1, 2)[edges.outline]
     normal = np.column_stack([along[:, 1], -along[:, 0]])
 
     half_size = max(scene.ground_half_m / scene.cell_size_m, scene.cells / 2) + 1

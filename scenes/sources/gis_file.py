@@ -26,7 +26,8 @@ from radioloom.scenes.footprints import (
 from radioloom.scenes.gazetteer import city_near
 from radioloom.scenes.geodesy import metres_per_degree
 from radioloom.scenes.sources.multipolygons import OTHER_FEATURE_KEYS
-from radioloom.scenes.tags import parse_structure, plain_name, spellings_among
+from radioloom.scenes.tags import parse_structure, spellings_among
+from radioloom.tables import plain_name
 
 _LON_LAT = "OGC:CRS84"
 _TAG_BAGS = {"tags", "othertags", "alltags"}

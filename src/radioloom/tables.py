@@ -52,12 +52,12 @@ def parse_table(
     `columns` maps each wanted column to its other spellings. Case, spaces and punctuation in a header do
     not matter. Title rows, empty rows and other columns are skipped.
     """
-    names = {_plain(spelling): name for name, others in columns.items() for spelling in (name, *others)}
+    names = {plain_name(spelling): name for name, others in columns.items() for spelling in (name, *others)}
     lines = io.StringIO(text, newline=None).readlines()
     fewest_missing = list(required)
     for start, line in enumerate(lines[:_MAX_TITLE_ROWS]):
         for separator in _SEPARATORS:
-            header = [names.get(_plain(cell)) for cell in line.split(separator)]
+            header = [names.get(plain_name(cell)) for cell in line.split(separator)]
             missing = [name for name in required if name not in header]
             if not missing:
                 return _rows(lines, start, separator, names, source)
@@ -65,7 +65,8 @@ def parse_table(
     raise InputError(f"{source}: no header row has the column(s) {', '.join(fewest_missing)}.")
 
 
-def _plain(heading: str) -> str:
+def plain_name(heading: str) -> str:
+    """A key or column name without its case and punctuation."""
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
@@ -73,7 +74,7 @@ def _rows(lines: list[str], start: int, separator: str, names: Mapping[str, str]
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     rows = []
     try:
-        header = [names.get(_plain(cell)) for cell in next(reader)]
+        header = [names.get(plain_name(cell)) for cell in next(reader)]
         if twice := [name for name in header if name and header.count(name) > 1]:
             raise InputError(f"{source}, line {start + 1}: two columns both mean {twice[0]}. Remove one.")
         for record in reader:

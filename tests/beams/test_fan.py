@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from shapely import affinity, box
 
+from radioloom.constants import FLOOR_DB
 from radioloom.errors import InputError
 from radioloom.scenes.beams.antenna import build_antenna
 from radioloom.scenes.beams.fan import FanEngine
-from radioloom.scenes.beams.gains import FLOOR_DB, unreached_share
+from radioloom.scenes.beams.gains import unreached_share
 from radioloom.scenes.beams.settings import BeamMapSettings
 from radioloom.scenes.scene import Prism, Scene
 
