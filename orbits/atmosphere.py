@@ -37,7 +37,7 @@ def _itur(frequency_hz: float) -> Iterator[Any]:
             import itur
         except ModuleNotFoundError:
             raise RadioloomError(
-                f"Losses on the ground need itur: run `pip install 'radioloom[itu]'`, {_TURN_OFF}."
+                f"Losses on the ground need itur: run `pip install itur`, {_TURN_OFF}."
             ) from None
         yield itur
 
